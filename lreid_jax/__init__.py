@@ -1,0 +1,1 @@
+"""Lifelong person re-identification in JAX."""

@@ -1,0 +1,68 @@
+"""For your own sites, at 256x128. `lreid learn` uses it, and every other config starts from it.
+
+    python -m lreid_jax.main --config default --workdir runs/mine --config.domains=shop.csv,depot/
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.method = "adalreid"
+    config.seed = 0
+
+    config.data_root = "."  # Where benchmarks are looked for.
+    config.domains = ()  # In training order: benchmark names, paths, NAME=PATH or an order's name.
+    config.unseen = ()
+    config.subset = dict(
+        train_people=0,  # Keep the smallest so many identities; 0 keeps all.
+        test_people=0,
+        only=(),  # The domains to cut; empty means all.
+    )
+    config.validation_people = 0  # Test on so many training people instead, for tuning.
+    config.drawn_people = 48
+    config.skip_unreadable = False
+    config.cache_mib = 1024  # For decoded training images.
+
+    config.backbone = "timm/vit_base_patch16_clip_224.openai"  # A Hub name, a folder or "random".
+    config.inception = "timm/inception_v3.tv_in1k"
+    config.height = 256
+    config.width = 128
+    config.stride = 16
+    config.precision = "auto"
+
+    config.batch_size = 32  # Over all devices.
+    config.instances = 4  # Images of each person in a batch.
+    config.epochs = 4
+    config.min_steps = 150
+    config.max_steps = 3000  # 0 means no limit.
+    config.augment = dict(flip=0.5, pad=10, erase=0.5)
+    config.checkpoint_seconds = 120.0
+
+    config.evaluate = "every"  # After every domain, or only the "last".
+    config.camera_rule = True
+    config.rerank = False
+    config.unseen_splits = "all"  # Or "first", as the lifelong papers' code does.
+    config.unseen_score = "averaged"  # Or "pooled" into one gallery.
+    config.embed_batch_size = 32
+
+    config.adalreid = dict(
+        lora=dict(rank=64, alpha=256.0, targets=("q", "k", "v", "output")),
+        prompts=dict(epochs=120, max_steps=300, batch_size=64, rate=3.5e-3),
+        rate=4e-4,
+        head_rate=2e-3,
+        weight_decay=1e-4,
+        schedule="cosine",  # Or "drops": tenfold at each of `drop_epochs`.
+        warmup=10,  # In steps for "cosine", in epochs for "drops".
+        drop_epochs=(30, 50),
+        selector=dict(
+            schedule="cosine",
+            span=0.5,  # The paper's a.
+            floor=0.1,  # Its b, and the temperature of the schedule "fixed".
+            learned=False,
+            image_size=299,
+            statistics_images=2048,
+            probe_images=512,
+        ),
+    )
+    return config

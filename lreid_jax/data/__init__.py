@@ -1,0 +1,1 @@
+"""Benchmarks, users' sites and the way from files to batches."""

@@ -1,0 +1,55 @@
+"""From pictures to batches of pixels, ahead of the devices and in bounded memory."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from lreid_jax.data.images import Images
+
+T = TypeVar("T")
+
+THREADS = min(os.cpu_count() or 1, 16)
+
+
+def prefetch(make: Callable[[int], T], start: int, stop: int) -> Iterator[T]:
+    """Yields `make(start)` to `make(stop - 1)`, which threads prepare a little ahead."""
+    if stop - start <= 1:  # Not worth importing Grain for.
+        return map(make, range(start, stop))
+    import grain
+
+    options = grain.ReadOptions(num_threads=THREADS, prefetch_buffer_size=2 * THREADS)
+    return iter(grain.MapDataset.range(start, stop).map(make).to_iter_dataset(options))
+
+
+def inference_batches(
+    images: Images, size: tuple[int, int], batch_size: int
+) -> Iterator[UInt8[np.ndarray, "batch height width 3"]]:
+    def batch(index: int) -> np.ndarray:
+        rows = range(len(images))[index * batch_size :][:batch_size]
+        return np.stack([images.pixels(row, size, Image.Resampling.BILINEAR) for row in rows])
+
+    return prefetch(batch, 0, -(-len(images) // batch_size))
+
+
+class TrainingPixels:
+    """Decodes each image once, as far as `cache_mib` reaches; the rest each time."""
+
+    def __init__(self, images: Images, size: tuple[int, int], cache_mib: int) -> None:
+        self._images, self._size = images, size
+        self._capacity = cache_mib * 2**20 // (3 * size[0] * size[1])
+        self._cache: dict[int, np.ndarray] = {}
+
+    def __getitem__(self, rows: np.ndarray) -> UInt8[np.ndarray, "batch height width 3"]:
+        return np.stack([self._one(row) for row in rows.tolist()])
+
+    def _one(self, row: int) -> np.ndarray:
+        pixels = self._cache.get(row)
+        if pixels is None:
+            pixels = self._images.pixels(row, self._size, Image.Resampling.BICUBIC)
+            if len(self._cache) < self._capacity:
+                self._cache[row] = pixels
+        return pixels

@@ -1,0 +1,97 @@
+"""Sites as TensorFlow Datasets, without TensorFlow: a few large files that suit a bucket.
+
+Records hold the image files' own bytes, and the dataset's metadata holds the labels and splits,
+so a prepared site gives exactly its folder's results.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from lreid_jax.data.images import Images
+from lreid_jax.data.site import Site, Split, as_rows
+from lreid_jax.errors import LreidError
+
+FORMAT = 1
+MARKER = "dataset_info.json"
+SPLIT = "images"
+
+
+def write_prepared(site: Site, folder: epath.Path) -> None:
+    import tensorflow_datasets as tfds
+
+    if folder.exists():
+        raise LreidError(f"{folder} already exists; choose a new folder")
+    used = sorted({*site.train.tolist(), *site.test.tolist()})
+    position = {row: index for index, row in enumerate(used)}
+    table = {
+        "format": FORMAT,
+        "name": site.name,
+        "benchmark": site.benchmark,
+        "protocol": site.protocol,
+        "names": [site.images.names[row] for row in used],
+        "identities": [site.identities[row] for row in used],
+        "cameras": site.cameras and [site.cameras[row] for row in used],
+        "train": [position[row] for row in site.train],
+        "splits": [[[position[row] for row in rows] for rows in split] for split in site.splits],
+    }
+
+    class LreidSite(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self) -> Any:
+            text = tfds.features.Text
+            features = {"image": tfds.features.Tensor(shape=(), dtype=bytes), "name": text(), "identity": text(), "camera": text()}
+            return tfds.core.DatasetInfo(
+                builder=self,
+                description="Person crops. `image` holds the bytes of an image file.",
+                features=tfds.features.FeaturesDict(features),
+                metadata=tfds.core.MetadataDict(table),
+                disable_shuffling=True,
+            )
+
+        def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+            return {SPLIT: self._generate_examples()}
+
+        def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
+            for row, index in position.items():
+                labels = {"identity": site.identities[row], "camera": site.cameras[row] if site.cameras else ""}
+                yield index, {"image": site.images.content(row), "name": site.images.names[row], **labels}
+
+    builder = LreidSite(data_dir=folder, file_format="array_record")
+    try:
+        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    except BaseException:
+        folder.rmtree(missing_ok=True)
+        raise
+
+
+def find_prepared(folder: epath.Path) -> epath.Path | None:
+    """TFDS keeps a dataset two folders below the one it is given."""
+    places = (folder, folder / "lreid_site" / "1.0.0")
+    return next((place for place in places if (place / MARKER).exists()), None)
+
+
+def read_prepared(folder: epath.Path) -> Site:
+    import tensorflow_datasets as tfds
+
+    builder = tfds.builder_from_directory(folder)
+    table = builder.info.metadata or {}
+    if table.get("format") != FORMAT:
+        raise LreidError(
+            f"{folder} is a TFDS dataset, but not in format {FORMAT} of `lreid prepare`; prepare it "
+            "again or upgrade lreid_jax"
+        )
+    records = builder.as_data_source(split=SPLIT)
+    position = {name: index for index, name in enumerate(table["names"])}
+    return Site(
+        table["name"],
+        Images(table["names"], lambda name: bytes(records[position[name]]["image"])),
+        table["identities"],
+        table["cameras"],
+        as_rows(table["train"]),
+        tuple(Split(*map(as_rows, split)) for split in table["splits"]),
+        table["protocol"],
+        table["benchmark"],
+    )

@@ -1,0 +1,1 @@
+"""Stored models and what is done with them."""

@@ -1,0 +1,78 @@
+"""Data parallelism over the local devices. The only module that calls `pmap`."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+AXIS = "batch"
+
+
+def replicate(tree: PyTree) -> PyTree:
+    """Copies `tree` to every device, placed as `parallel` returns it, so nothing traces twice."""
+    mesh = Mesh(np.array(jax.local_devices()), (AXIS,))
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
+    return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def shard(tree: PyTree) -> PyTree:
+    """Deals the rows out to the devices, adding rows of zeros until they divide."""
+    count = jax.local_device_count()
+
+    def deal(array: np.ndarray) -> np.ndarray:
+        return pad_rows(array, round_up(len(array), count)).reshape(count, -1, *array.shape[1:])
+
+    return jax.tree.map(deal, tree)
+
+
+def gather(tree: PyTree) -> PyTree:
+    """Inside `parallel`: the rows of all devices, in their order before `shard`."""
+    return jax.lax.all_gather(tree, AXIS, tiled=True)
+
+
+def mean(tree: PyTree) -> PyTree:
+    """Inside `parallel`: the mean over devices."""
+    return jax.lax.pmean(tree, AXIS)
+
+
+def parallel(step: Callable[[PyTree, PyTree, PyTree], PyTree]) -> Callable[..., Any]:
+    """Compiles `step(state, shared, shard)`, whose result is the same on every device.
+
+    The memory of `state` is reused for the result.
+    """
+    return jax.pmap(step, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+
+
+@functools.cache
+def _rowwise(function: Callable[[PyTree, Any], Any]) -> Callable[..., Any]:
+    return jax.pmap(function, AXIS, in_axes=(None, 0))
+
+
+def map_rows(
+    function: Callable[[PyTree, Any], Any],
+    params: PyTree,
+    batches: Iterable[np.ndarray],
+    total: int,
+    batch_size: int,
+) -> np.ndarray:
+    """Applies `function(params, batch)` to `total` rows. Equal functions compile once."""
+    params = replicate(params)
+    result = np.empty(0, np.float32)
+    for index, batch in enumerate(batches):
+        output = _rowwise(function)(params, shard(pad_rows(batch, batch_size)))
+        rows = np.asarray(output).reshape(-1, *output.shape[2:])[: len(batch)]
+        if index == 0:
+            result = np.empty((total, *rows.shape[1:]), rows.dtype)
+        result[index * batch_size :][: len(batch)] = rows
+    return result

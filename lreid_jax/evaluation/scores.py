@@ -1,0 +1,55 @@
+"""A site's scores from the embeddings of its test images, in percent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from lreid_jax.data.site import Rows, Site
+from lreid_jax.evaluation.ranking import Labels, cosine_distances, rank
+
+RANKS = (1, 5, 10)
+METRICS = ("mAP", *(f"rank{n}" for n in RANKS), "mINP")
+AP_RULE = "mean precision at each true match"
+
+Scores = dict[str, Any]
+
+
+def labels_of(site: Site, rows: Rows, camera_rule: bool) -> Labels:
+    cameras = site.camera_codes if camera_rule else None
+    return Labels(site.people[rows], None if cameras is None else cameras[rows])
+
+
+def score_site(
+    site: Site, embeddings: Float[np.ndarray, "test d"], camera_rule: bool = True, rerank: bool = False
+) -> Scores:
+    """`embeddings` are those of `site.test`. Query counts are sums over the splits."""
+    distances = cosine_distances
+    if rerank:
+        from lreid_jax.evaluation.reranking import reranked_distances
+
+        distances = reranked_distances  # type: ignore[assignment]
+    rankings = [
+        rank(
+            distances(*(embeddings[np.searchsorted(site.test, rows)] for rows in split)),
+            *(labels_of(site, rows, camera_rule) for rows in split),
+        )
+        for split in site.splits
+    ]
+    values = [(r.mean_ap, *map(r.cmc, RANKS), r.mean_inp) for r in rankings]
+    return dict(zip(METRICS, (100 * np.mean(values, axis=0)).tolist(), strict=True)) | {
+        "queries": sum(len(split.query) for split in site.splits),
+        "skipped": sum(ranking.skipped for ranking in rankings),
+        "splits": len(site.splits),
+        "protocol": site.protocol,
+        "camera_rule": camera_rule and site.cameras is not None,
+        "ap_rule": AP_RULE,
+        "reranked": rerank,
+    }
+
+
+def mean_scores(scores: Sequence[Scores]) -> Scores | None:
+    if not scores:
+        return None
+    return {metric: float(np.mean([score[metric] for score in scores])) for metric in METRICS}

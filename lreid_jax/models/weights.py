@@ -1,0 +1,113 @@
+"""Pretrained weights from the Hugging Face Hub or a folder, pinned by revision and hash."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some files hold)
+import numpy as np
+import safetensors.numpy
+
+from lreid_jax.errors import LreidError, first_line
+from lreid_jax.files import file_digest
+
+RANDOM = "random"
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """Where a network's weights are found."""
+
+    setting: str  # The config field that names their source.
+    file_names: tuple[str, ...]
+    draw: Callable[[], dict[str, np.ndarray]]  # Small random weights in the published layout.
+
+
+@dataclasses.dataclass(frozen=True)
+class Pin:
+    """What a model folder records to find the same weights again."""
+
+    source: str
+    file: str
+    revision: str | None
+    sha256: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    pin: Pin
+    tensors: Mapping[str, np.ndarray]
+    content: bytes | None = None  # The file itself, if it cannot be downloaded again.
+
+
+class _File(Mapping[str, np.ndarray]):
+    """Reads tensors one at a time, so that embedding never loads the text tower."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._file = safetensors.safe_open(path, "numpy")
+        except safetensors.SafetensorError as error:
+            raise LreidError(f"{path} is not a whole safetensors file; download it again") from error
+        self._names = frozenset(self._file.keys())
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._names:
+            raise KeyError(name)
+        return np.asarray(self._file.get_tensor(name), np.float32)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def load_weights(
+    network: Network, source: str, pin: Pin | None = None, model_folder: Path | None = None
+) -> Weights:
+    """Loads `source`: a Hub name, a folder or "random". With a pin, only the same file will do."""
+    if source == RANDOM and (pin is None or model_folder is None):
+        tensors = network.draw()
+        content = safetensors.numpy.save(tensors)
+        digest = hashlib.sha256(content).hexdigest()
+        return Weights(Pin(source, f"{network.setting}.safetensors", None, digest), tensors, content)
+    names = (pin.file,) if pin else network.file_names
+    revision = None
+    folder = model_folder if source == RANDOM and model_folder else Path(source).expanduser()
+    if folder.is_dir():
+        path = next((folder / name for name in names if (folder / name).is_file()), None)
+        if path is None:
+            raise LreidError(f"{folder} holds no {' or '.join(names)}; {_way_out(network)}")
+        source = source if source == RANDOM else str(folder.resolve())
+    else:
+        path = _download(network, source, names, pin.revision if pin else None)
+        revision = path.parent.name
+    found = Pin(source, path.name, revision, file_digest(path))
+    if pin and pin.sha256 != found.sha256:
+        raise LreidError(
+            f"{path} has SHA-256 {found.sha256[:16]}, but the model was trained on other weights "
+            f"({pin.source}, {pin.sha256[:16]}); {_way_out(network)}"
+        )
+    return Weights(found, _File(path))
+
+
+def _download(network: Network, repo: str, names: tuple[str, ...], revision: str | None) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    causes = []
+    for name in names:
+        try:
+            return Path(hf_hub_download(repo, name, revision=revision))
+        except errors.HFValidationError:
+            raise LreidError(f"there is no folder {repo}; {_way_out(network)}") from None
+        except Exception as error:  # The client passes on its HTTP library's own errors.
+            causes.append(first_line(error))
+    raise LreidError(
+        f"cannot get {repo} from the Hugging Face Hub, and it is no folder ({causes[0]}); "
+        f"check the name and the connection, or {_way_out(network)}"
+    )
+
+
+def _way_out(network: Network) -> str:
+    return f"point --config.{network.setting}=DIR to a folder with the right weights"

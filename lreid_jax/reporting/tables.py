@@ -1,0 +1,67 @@
+"""Results as tables of text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Table = list[list[str]]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """The first column to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    )
+
+
+def _cell(score: Mapping[str, Any] | None) -> str:
+    return f"{score['mAP']:.1f} / {score['rank1']:.1f}" if score else ""
+
+
+def score_table(results: Mapping[str, Any]) -> Table:
+    """A row for each test set and a column for each step."""
+    columns = {"pretrained": results["pretrained"]}
+    columns |= {f"after {step['domain']}": step["scores"] for step in results["steps"]}
+    columns = {title: scores for title, scores in columns.items() if scores}
+    unseen = results["unseen"] or {"sets": [], "kind": ""}
+    rows = [["mAP / rank-1", *columns]]
+    for name in results["steps"][-1]["scores"]:
+        label = f"{name} (unseen)" if name in unseen["sets"] else name
+        rows.append([label, *(_cell(scores.get(name)) for scores in columns.values())])
+    for label, key in (("seen, averaged", "seen"), (f"unseen, {unseen['kind']}", "unseen")):
+        if results[key]:
+            rows.append([label, *[""] * (len(columns) - 1), _cell(results[key])])
+    return rows
+
+
+def remarks(results: Mapping[str, Any]) -> list[str]:
+    """The lifelong metrics, and how each score was made."""
+    names = ("forgetting", "backward_transfer", "forward_transfer")
+    values = [f"{name.replace('_', ' ')} {results[name]:.1f}" for name in names if results[name] is not None]
+    lines = [f"Method {results['method']}" + (f"; in mAP, {', '.join(values)}." if values else ".")]
+    sets_by_rule: dict[str, list[str]] = {}
+    for name, score in results["steps"][-1]["scores"].items():
+        sets_by_rule.setdefault(rules_of(score), []).append(name)
+    return lines + [f"{', '.join(names)}: {rules}." for rules, names in sets_by_rule.items()]
+
+
+def rules_of(score: Mapping[str, Any]) -> str:
+    rules = [score["protocol"], f"camera rule {'on' if score['camera_rule'] else 'off'}"]
+    if score["reranked"]:
+        rules.append("re-ranked")
+    if score["skipped"]:
+        rules.append(f"{score['skipped']:,} of {score['queries']:,} queries skipped, having no match")
+    return "; ".join(rules)
+
+
+def results_text(results: Mapping[str, Any]) -> str:
+    return "\n".join([aligned(score_table(results)), "", *remarks(results)])
+
+
+def counts_table(summary: Mapping[str, Any]) -> Table:
+    """People and images in each part of a checked site, beside the official numbers."""
+    keys = list(summary["counts"]["train"])
+    return [["", *(key.replace("_", " ") for key in keys)]] + [
+        [part, *("varies" if count[key] is None else f"{count[key]:,}" for key in keys)]
+        for part, count in summary["counts"].items()
+    ]

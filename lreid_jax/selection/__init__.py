@@ -1,0 +1,1 @@
+"""From feature statistics to a choice of adapters."""

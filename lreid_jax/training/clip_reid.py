@@ -1,0 +1,95 @@
+"""The objectives of CLIP-ReID's two stages, with an adapter as what the second one trains."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from lreid_jax.data.augmentation import Augmentation
+from lreid_jax.models import lora
+from lreid_jax.models.clip import ImageFeatures, ImageTower, TextTower
+from lreid_jax.selection.wasserstein import mixture_weights
+from lreid_jax.training import losses
+
+IDENTITY_WEIGHT = 0.25
+HEADS = ("final", "projected")
+
+
+@dataclasses.dataclass(frozen=True)
+class PromptObjective:
+    """Stage 1: each person's prompt moves towards their images' cached features."""
+
+    tower: TextTower
+
+    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> Float[Array, "people d"]:
+        """`shard` holds each person of the batch once."""
+        return self(frozen, params["prompts"][shard])
+
+    def __call__(self, frozen: PyTree, slots: Array) -> Float[Array, "people d"]:
+        return jnp.asarray(self.tower.apply({"params": frozen}, slots))
+
+    def losses(self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree) -> dict[str, Array]:
+        logits = losses.similarities(whole["features"], encoded[whole["person"]])
+        return {
+            "image-to-text": losses.contrastive(logits, whole["person"], whole["real"]),
+            "text-to-image": losses.contrastive(logits.T, whole["person"], whole["real"]),
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class AdapterObjective:
+    """Runs augmented images through the frozen tower and the adapter in training."""
+
+    tower: ImageTower
+    augment: Augmentation
+
+    def adapter(self, params: PyTree, frozen: PyTree) -> lora.Adapter:
+        return lora.combine(lora.stack([params["adapter"]]), frozen["weights"][None])
+
+    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> ImageFeatures:
+        images = self.augment(shard["pixels"], shard["seeds"])
+        features: ImageFeatures
+        features, _ = self.tower.apply({"params": frozen["tower"]}, images, self.adapter(params, frozen))  # type: ignore[assignment]
+        return features
+
+
+class ImageObjective(AdapterObjective):
+    """Stage 2: identity, triplet and, given the prompts' features, image-to-text losses."""
+
+    def losses(self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree) -> dict[str, Array]:
+        labels, classes = whole["labels"], frozen["classes"]
+
+        def identity(name: str) -> Array:
+            # The necks serve only this loss and are dropped after, so they keep no running mean.
+            head = params["heads"][name]
+            neck = losses.batch_norm(getattr(encoded, name)) * head["scale"]
+            return losses.cross_entropy(losses.similarities(neck, head["classifier"]), labels, classes)
+
+        terms = {
+            "identity": IDENTITY_WEIGHT * jnp.stack([identity(name) for name in HEADS]).sum(),
+            "triplet": jnp.stack([losses.triplet(x, labels) for x in encoded]).sum(),
+        }
+        if "texts" in frozen:
+            logits = losses.similarities(encoded.projected, frozen["texts"])
+            terms["image-to-text"] = losses.cross_entropy(logits, labels, classes)
+        return terms
+
+
+class LearnedTemperatureObjective(ImageObjective):
+    """Stage 2 with the mixture in training too, so earlier adapters cannot be folded in."""
+
+    def adapter(self, params: PyTree, frozen: PyTree) -> lora.Adapter:
+        temperatures = frozen["temperatures"] * jnp.exp(params["temperature"])
+        weights = frozen["scale"] * mixture_weights(frozen["distances"], temperatures)
+        return lora.combine(lora.stack([*frozen["earlier"], params["adapter"]]), weights)
+
+
+def new_heads(tower: ImageTower, classes: int, slots: int, rng: np.random.Generator) -> PyTree:
+    def head(width: int) -> PyTree:
+        classifier = np.zeros((slots, width))
+        classifier[:classes] = rng.normal(0, 0.001, (classes, width))
+        return jax.tree.map(np.float32, {"scale": np.ones(width), "classifier": classifier})
+
+    return dict(zip(HEADS, map(head, (tower.width, tower.projection)), strict=True))

@@ -1,0 +1,98 @@
+"""The training loop of every stage of every method."""
+
+import collections
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from lreid_jax import devices, progress
+from lreid_jax.data.loading import prefetch
+from lreid_jax.errors import LreidError
+from lreid_jax.training import checkpoints
+from lreid_jax.training.step import GRADIENT_NORM, Batch, Objective, optimiser, take_step
+
+# Losses are read this many steps late, so that an accelerator never waits for the host.
+STEPS_IN_FLIGHT = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    name: str
+    objective: Objective
+    params: dict[str, PyTree]  # The starting values, by group.
+    rates: dict[str, Float[np.ndarray, "steps"]]  # For each group.
+    weight_decay: float
+    # Gives the frozen arrays and the batch of each step. A finished stage never calls it.
+    inputs: Callable[[], tuple[PyTree, Callable[[int], Batch]]]
+
+    @property
+    def steps(self) -> int:
+        return len(next(iter(self.rates.values())))
+
+
+class Trained(NamedTuple):
+    params: dict[str, PyTree]
+    losses: Float[np.ndarray, "steps"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """Runs one site's stages, each from its last checkpoint."""
+
+    site: str
+    folder: Path
+    checkpoint_seconds: float
+
+    def saved_steps(self) -> int:
+        return sum(map(checkpoints.saved_steps, self.folder.glob("*")))
+
+    def train(self, stage: Stage) -> Trained:
+        folder = self.folder / stage.name
+        state = {"params": stage.params, "moments": optimiser(stage.weight_decay).init(stage.params)}
+        losses = np.zeros(stage.steps, np.float32)
+        if start := checkpoints.saved_steps(folder):
+            state = checkpoints.restore(folder, start, state | {"losses": losses})
+            losses = np.array(state.pop("losses"))
+        if start == stage.steps:
+            return Trained(state["params"], losses)
+
+        frozen, batch_at = stage.inputs()
+        # Through the host, because the step overwrites the arrays it is given.
+        state, frozen = devices.replicate((jax.tree.map(np.array, state), frozen))
+        label = f"{self.site}: {stage.name}"
+        batches = progress.bar(prefetch(batch_at, start, stage.steps), label, stage.steps, "step", start)
+        unread: collections.deque[tuple[int, dict[str, Array]]] = collections.deque()
+        saved_at = time.monotonic()
+        with batches:
+            for step, batch in enumerate(batches, start):
+                rates = {group: np.float32(rate[step]) for group, rate in stage.rates.items()}
+                state, terms = take_step(stage.objective, stage.weight_decay, state, frozen, batch, rates)
+                unread.append((step, terms))
+                saving = step + 1 == stage.steps or time.monotonic() - saved_at >= self.checkpoint_seconds
+                while len(unread) > (0 if saving else STEPS_IN_FLIGHT):
+                    done, terms = unread.popleft()
+                    losses[done] = self._finite_total(stage, done, terms)
+                    batches.set_postfix_str(f"loss {losses[done]:.3f}", refresh=False)
+                if saving:
+                    checkpoints.save(folder, step + 1, state | {"losses": losses})
+                    saved_at = time.monotonic()
+        return Trained(jax.device_get(state["params"]), losses)
+
+    def _finite_total(self, stage: Stage, step: int, terms: dict[str, Array]) -> float:
+        values = {name: float(value) for name, value in jax.device_get(terms).items()}
+        norm = values.pop(GRADIENT_NORM)
+        for name, value in (*((f"{k} loss", v) for k, v in values.items()), (GRADIENT_NORM, norm)):
+            if not math.isfinite(value):
+                raise LreidError(
+                    f"site {self.site}, {stage.name} stage, step {step + 1} of {stage.steps}: the "
+                    f"{name} is {value}. Earlier sites and the last checkpoint are untouched; "
+                    "if it happens again, train with a lower rate"
+                )
+        return sum(values.values())

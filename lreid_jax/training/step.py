@@ -1,0 +1,77 @@
+"""One optimiser step, spread over all devices."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import optax
+from jaxtyping import Array, PyTree
+
+from lreid_jax import devices
+
+GRADIENT_NORM = "gradient norm"
+
+
+class Objective(Protocol):
+    """What a stage minimises. Equal objectives share one compilation, so keep data out of it."""
+
+    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> PyTree:
+        """The costly part, on one device's rows."""
+
+    def losses(self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree) -> dict[str, Array]:
+        """The terms of the loss, from the rows of all devices."""
+
+
+class Batch(NamedTuple):
+    rows: PyTree  # Dealt out to the devices, for `encode`.
+    whole: PyTree  # Seen by every device, for `losses`.
+
+
+def optimiser(weight_decay: float) -> optax.GradientTransformation:
+    """Adam with the decay added to the gradient, as in the papers' code. Rates come per step."""
+    return optax.chain(optax.add_decayed_weights(weight_decay), optax.scale_by_adam())
+
+
+def terms_and_gradients(
+    objective: Objective, rows: int, params: PyTree, frozen: PyTree, shard: PyTree, whole: PyTree
+) -> tuple[dict[str, Array], PyTree]:
+    """Inside `devices.parallel`: the loss terms and gradient of a batch of `rows` rows."""
+
+    def total(params: PyTree) -> tuple[Array, dict[str, Array]]:
+        encoded = devices.gather(objective.encode(params, frozen, shard))
+        terms = objective.losses(params, frozen, jax.tree.map(lambda x: x[:rows], encoded), whole)
+        return sum(terms.values()), terms  # type: ignore[return-value]
+
+    gradients, terms = jax.grad(total, has_aux=True)(params)
+    return terms, devices.mean(gradients)
+
+
+@functools.cache
+def _compiled(objective: Objective, rows: int, weight_decay: float) -> Callable[..., Any]:
+    def step(state: PyTree, shared: PyTree, shard: PyTree) -> PyTree:
+        params, (frozen, whole, rates) = state["params"], shared
+        terms, gradients = terms_and_gradients(objective, rows, params, frozen, shard, whole)
+        updates, moments = optimiser(weight_decay).update(gradients, state["moments"], params)
+        params = {
+            group: optax.tree.add_scale(params[group], -rates[group], updates[group])
+            for group in params
+        }
+        terms[GRADIENT_NORM] = optax.tree.norm(gradients)
+        return {"params": params, "moments": moments}, terms
+
+    return devices.parallel(step)
+
+
+def take_step(
+    objective: Objective,
+    weight_decay: float,
+    state: PyTree,
+    frozen: PyTree,
+    batch: Batch,
+    rates: dict[str, Any],
+) -> tuple[PyTree, dict[str, Array]]:
+    """Returns the next state and the loss terms. `rates` has one for each key of the params."""
+    step = _compiled(objective, len(jax.tree.leaves(batch.rows)[0]), weight_decay)
+    state, terms = step(state, (frozen, batch.whole, rates), devices.shard(batch.rows))
+    return state, terms
