@@ -33,6 +33,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
+def remove_drafts(folder: Path) -> None:
+    """Deletes what a killed `replacing` left. Only the holder of the folder's lock may."""
+    for draft in folder.glob(".*.partial"):
+        draft.unlink()
+
+
+def require_writable(path: Path) -> None:
+    """Fails now rather than after the work whose result goes to `path`."""
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if path.is_dir() or not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise LreidError(f"cannot write the file {path}; choose another place")
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
@@ -49,11 +62,15 @@ def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
         found = content["format"]
     except (ValueError, KeyError, TypeError) as error:
         raise LreidError(f"{path} is damaged or not ours; restore it from a copy") from error
+    require_format(path, found, version)
+    return content
+
+
+def require_format(path: object, found: object, version: int) -> None:
     if found != version:
         raise LreidError(
             f"{path} has format {found} and this release reads format {version}; upgrade lreid_jax"
         )
-    return content
 
 
 @contextlib.contextmanager

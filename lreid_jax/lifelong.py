@@ -32,7 +32,9 @@ def run(config: ConfigDict, workdir: str | Path) -> Results:
     record = {"format": FORMAT, "settings": settings.in_effect(config)}
     _refuse_other_run(workdir, record)
     protocol = load_protocol(config)
-    record["data"] = {report.site.name: report.summary() for report in (*protocol.domains, *protocol.unseen)}
+    record["data"] = {
+        report.site.name: report.summary() for report in (*protocol.domains, *protocol.unseen)
+    }
     with files.locked(workdir):
         stored = _refuse_other_run(workdir, record)
         if stored and (workdir / "results.json").exists():
@@ -45,12 +47,19 @@ def run(config: ConfigDict, workdir: str | Path) -> Results:
 def _refuse_other_run(workdir: Path, record: Results) -> Results | None:
     """Returns the progress of this same run, if `workdir` holds any."""
     if not (workdir / "run.json").exists():
-        if taken := [name for name in ("model", "checkpoints", "results.json") if (workdir / name).exists()]:
-            raise LreidError(f"{workdir} already holds {taken[0]}, but no run; choose another --workdir")
+        if taken := [
+            name for name in ("model", "checkpoints", "results.json") if (workdir / name).exists()
+        ]:
+            raise LreidError(
+                f"{workdir} already holds {taken[0]}, but no run; choose another --workdir"
+            )
         return None
     stored = files.read_versioned_json(workdir / "run.json", FORMAT)
     changes = settings.differences(stored["settings"], record["settings"]) or settings.differences(
-        *({f"the data of {name}": x["fingerprint"] for name, x in run.get("data", {}).items()} for run in (stored, record))
+        *(
+            {f"the data of {name}": x["fingerprint"] for name, x in run.get("data", {}).items()}
+            for run in (stored, record)
+        )
     )
     if changes:
         raise LreidError(
@@ -71,7 +80,9 @@ class _Run:
         model, record = self.model, self.record
         self._refuse_changed_model()
         if any(site.protocol.startswith("drawn") for site in self.domains):
-            progress.say("These pedestrians are drawn: their scores say nothing about real cameras.")
+            progress.say(
+                "These pedestrians are drawn: their scores say nothing about real cameras."
+            )
         resumed_from = sum(sum(site.facts["steps"].values()) for site in model.records)
         if len(model.sites) < len(self.domains):
             resumed_from += self._trainer(len(model.sites)).saved_steps()
@@ -79,13 +90,19 @@ class _Run:
             progress.say(f"Resuming from step {resumed_from}.")
         self._save()
         if "pretrained" not in record:
-            record["pretrained"] = self._scores([*self.domains, *self.unseen] if self.config.evaluate == "every" else [])
+            record["pretrained"] = self._scores(
+                [*self.domains, *self.unseen] if self.config.evaluate == "every" else []
+            )
             self._save()
         for index in range(len(record["steps"]), len(self.domains)):
             site, trainer = self.domains[index], self._trainer(index)
             if index == len(model.sites):
-                progress.say(f"Learning {site.name} ({index + 1} of {len(self.domains)}): {site.classes:,} people, {len(site.train):,} images.")
-                model.learn(self.reports[index], trainer, max(site.classes for site in self.domains))
+                progress.say(
+                    f"Learning {site.name} ({index + 1} of {len(self.domains)}): {site.classes:,} people, {len(site.train):,} images."
+                )
+                model.learn(
+                    self.reports[index], trainer, max(site.classes for site in self.domains)
+                )
             shutil.rmtree(trainer.folder, ignore_errors=True)
             record["steps"].append(self._evaluate(index))
             self._save()
@@ -96,8 +113,12 @@ class _Run:
 
     def _refuse_changed_model(self) -> None:
         learned, done = self.model.sites, len(self.record["steps"])
-        if len(learned) not in (done, done + 1) or learned != [site.name for site in self.domains[: len(learned)]]:
-            raise LreidError(f"{self.model.folder} was changed outside this run; choose another --workdir")
+        if len(learned) not in (done, done + 1) or learned != [
+            site.name for site in self.domains[: len(learned)]
+        ]:
+            raise LreidError(
+                f"{self.model.folder} was changed outside this run; choose another --workdir"
+            )
 
     def _trainer(self, index: int) -> Trainer:
         folder = self.workdir / "checkpoints" / f"domain_{index + 1}"
@@ -118,13 +139,16 @@ class _Run:
         for site in sites:
             if site.splits:
                 images = self.test_images(site)
-                route = self.model.route(images)
+                route = self.model.nearest_route(images)
                 embeddings = self.model.embed(images, route.mixture)
                 score = score_site(site, embeddings, self.config.camera_rule, self.config.rerank)
                 scores[site.name] = score | {"site": route.site, "mixture": route.mixture}
         if scores:
             after = f"After {self.model.sites[-1]}" if self.model.sites else "Pretrained"
-            progress.say(f"{after}, mAP: " + ", ".join(f"{name} {x['mAP']:.1f}" for name, x in scores.items()))
+            progress.say(
+                f"{after}, mAP: "
+                + ", ".join(f"{name} {x['mAP']:.1f}" for name, x in scores.items())
+            )
         return scores
 
     def _results(self, resumed_from: int) -> Results:
@@ -135,23 +159,33 @@ class _Run:
         if config.evaluate == "every" and tested:
             # A domain without a test set adds no column, but the last step always counts.
             rows = sorted({*(index for _, index in tested), len(steps) - 1})
-            history = [[steps[t]["scores"][name]["mAP"] for name, j in tested if j <= t] for t in rows]
+            history = [
+                [steps[t]["scores"][name]["mAP"] for name, j in tested if j <= t] for t in rows
+            ]
             ahead = {name: x["mAP"] for step in steps for name, x in step["next"].items()}
             transfers = {
                 "forgetting": metrics.forgetting(history),
                 "backward_transfer": metrics.backward_transfer(history),
-                "forward_transfer": metrics.forward_transfer([*ahead.values()], [pretrained[name]["mAP"] for name in ahead]),
+                "forward_transfer": metrics.forward_transfer(
+                    [*ahead.values()], [pretrained[name]["mAP"] for name in ahead]
+                ),
             }
         unseen = mean_scores([last[site.name] for site in self.unseen])
-        return self.record | transfers | {
-            "method": config.method,
-            "seen": mean_scores([last[name] for name, _ in tested]),
-            "unseen": unseen and unseen | {"kind": config.unseen_score, "sets": [site.name for site in self.unseen]},
-            "devices": jax.device_count(),
-            "first_loss": self.model.records[0].facts["first_loss"],
-            "resumed_from": resumed_from,
-            "versions": {package: metadata.version(package) for package in PACKAGES},
-        }
+        return (
+            self.record
+            | transfers
+            | {
+                "method": config.method,
+                "seen": mean_scores([last[name] for name, _ in tested]),
+                "unseen": unseen
+                and unseen
+                | {"kind": config.unseen_score, "sets": [site.name for site in self.unseen]},
+                "devices": jax.device_count(),
+                "first_loss": self.model.records[0].facts["first_loss"],
+                "resumed_from": resumed_from,
+                "versions": {package: metadata.version(package) for package in PACKAGES},
+            }
+        )
 
 
 def _test_images(site: Site) -> Images:

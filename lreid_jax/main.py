@@ -18,7 +18,9 @@ def main(arguments: Sequence[str]) -> int:
     )
     names = ", ".join(settings.shipped_configs())
     parser.add_argument("--config", required=True, help=f"a Python file, or one of: {names}")
-    parser.add_argument("--workdir", required=True, help="gets model/, results.json and report.html")
+    parser.add_argument(
+        "--workdir", required=True, help="gets model/, results.json and report.html"
+    )
     overrides, rest = settings.take_flags(arguments)
     options = parser.parse_args(rest)
     config = settings.load_config(options.config, overrides)

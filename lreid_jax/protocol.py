@@ -39,7 +39,9 @@ def for_training(whole: Site, config: ConfigDict) -> Report:
         site = splitting.smallest_identities(site, subset.train_people, subset.test_people)
     report = checked(site, config, whole).accept()
     if not report.site.classes:
-        raise LreidError(f"{site.name} has no training images; mark some as train, or only test on it")
+        raise LreidError(
+            f"{site.name} has no training images; mark some as train, or only test on it"
+        )
     return report
 
 
@@ -64,8 +66,12 @@ def load_protocol(config: ConfigDict) -> Protocol:
     unseen = [catalog.open(name) for name in orders.expand(config.unseen) if name not in trained]
     seen = {family(site.benchmark) for site in domains if site.benchmark}
     unseen = [site for site in unseen if family(site.benchmark or "") not in seen]
-    if seen & SHARING_PEOPLE and (shared := [s.name for s in unseen if s.benchmark in SHARING_PEOPLE]):
-        raise LreidError(f"CUHK01 and CUHK02 share people, so {shared[0]} would not be unseen; leave it out")
+    if seen & SHARING_PEOPLE and (
+        shared := [s.name for s in unseen if s.benchmark in SHARING_PEOPLE]
+    ):
+        raise LreidError(
+            f"CUHK01 and CUHK02 share people, so {shared[0]} would not be unseen; leave it out"
+        )
     names = collections.Counter(site.name for site in (*domains, *unseen))
     if twice := [name for name, count in names.items() if count > 1]:
         raise LreidError(f"several sites are called {some(twice)}; name each, as in NAME=PATH")

@@ -30,15 +30,19 @@ CHOICES: dict[str, Iterable[str]] = {
     "unseen_score": ("averaged", "pooled"),
     "lora.targets": ("q", "k", "v", "output", "mlp"),
     "selector.schedule": SCHEDULES,
+    "start": ("previous", "pretrained"),
     "schedule": ("cosine", "drops"),
 }
 RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("height", "width"), (1, 2048)),
     **dict.fromkeys(("stride", "rank", "batch_size", "embed_batch_size"), (1, 65536)),
     **dict.fromkeys(("instances", "drawn_people"), (2, 4096)),
-    **dict.fromkeys(("statistics_images", "probe_images"), (1, math.inf)),
+    **dict.fromkeys(
+        ("statistics_images", "probe_images", "whitening_images", "block"), (1, math.inf)
+    ),
     **dict.fromkeys(("floor", "alpha"), (1e-9, math.inf)),
-    **dict.fromkeys(("flip", "erase"), (0, 1)),
+    **dict.fromkeys(("flip", "erase", "colour"), (0, 1)),
+    "whitening": (0, 0.99),
     "image_size": (75, 1024),
     "seed": (0, 2**32 - 1),
 }
@@ -49,7 +53,9 @@ def shipped_configs() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(configs.__path__)]
 
 
-def load_config(config: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+def load_config(
+    config: str | Path = "default", overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
     """A shipped config by name, or a Python file with `get_config()`, with `overrides` applied.
 
     Keys of `overrides` are dotted names, such as "adalreid.lora.rank".
@@ -87,7 +93,7 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     for key, value in overrides.items():
         if key not in current:
             raise unknown_name("setting", key, current)
-        changed[key] = _converted(key, value, current[key])
+        changed.update_from_flattened_dict({key: _converted(key, value, current[key])})
     validate(changed)
     return changed.lock()
 
@@ -114,13 +120,24 @@ def _converted(key: str, value: Any, like: Any) -> Any:
         if isinstance(like, list):
             if isinstance(value, str):
                 value = ast.literal_eval(value) if value.startswith(("(", "[")) else value
-            items = [x.strip() for x in value.split(",") if x.strip()] if isinstance(value, str) else value
-            return tuple(_converted(key, item, 0 if key.endswith("epochs") else "") for item in items)
+            items = (
+                [x.strip() for x in value.split(",") if x.strip()]
+                if isinstance(value, str)
+                else value
+            )
+            return tuple(
+                _converted(key, item, 0 if key.endswith("epochs") else "") for item in items
+            )
         if isinstance(like, bool):
             return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
         return type(like)(str(value))
     except (ValueError, KeyError, SyntaxError, TypeError):
-        kinds = {bool: "true or false", int: "a whole number", float: "a number", list: "a list such as a,b"}
+        kinds = {
+            bool: "true or false",
+            int: "a whole number",
+            float: "a number",
+            list: "a list such as a,b",
+        }
         raise LreidError(f"{key} must be {kinds[type(like)]}, not {value!r}") from None
 
 
@@ -138,7 +155,9 @@ def validate(config: ConfigDict) -> None:
                 bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise LreidError(f"{key} must be {bounds}, not {item}")
         if key.endswith("targets") and not value:
-            raise LreidError(f"{key} is empty, so nothing would be trained; name at least one layer")
+            raise LreidError(
+                f"{key} is empty, so nothing would be trained; name at least one layer"
+            )
     if config.batch_size % config.instances or config.batch_size < 2 * config.instances:
         raise LreidError(
             f"batch_size {config.batch_size} must be a multiple of instances {config.instances}, "
@@ -151,8 +170,16 @@ def validate(config: ConfigDict) -> None:
 def in_effect(config: ConfigDict) -> Flat:
     """The settings that can change a result: other methods' sections play no part."""
     others = tuple(f"{method}." for method in METHODS if method != config.method)
-    return {k: v for k, v in flatten(config).items() if k not in CIRCUMSTANCES and not k.startswith(others)}
+    return {
+        k: v
+        for k, v in flatten(config).items()
+        if k not in CIRCUMSTANCES and not k.startswith(others)
+    }
 
 
 def differences(stored: Flat, given: Flat) -> list[str]:
-    return [f"{k}: {stored[k]!r} there, {given[k]!r} here" for k in stored if k in given and stored[k] != given[k]]
+    return [
+        f"{k}: {stored[k]!r} there, {given[k]!r} here"
+        for k in stored
+        if k in given and stored[k] != given[k]
+    ]

@@ -1,6 +1,6 @@
 """For your own sites, at 256x128. `lreid learn` uses it, and every other config starts from it.
 
-    python -m lreid_jax.main --config default --workdir runs/mine --config.domains=shop.csv,depot/
+python -m lreid_jax.main --config default --workdir runs/mine --config.domains=shop.csv,depot/
 """
 
 from ml_collections import ConfigDict
@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
-    config.method = "adalreid"
+    config.method = "steady"
     config.seed = 0
 
     config.data_root = "."  # Where benchmarks are looked for.
@@ -36,7 +36,7 @@ def get_config() -> ConfigDict:
     config.epochs = 4
     config.min_steps = 150
     config.max_steps = 3000  # 0 means no limit.
-    config.augment = dict(flip=0.5, pad=10, erase=0.5)
+    config.pad = 10  # Pixels added around an image before its random crop.
     config.checkpoint_seconds = 120.0
 
     config.evaluate = "every"  # After every domain, or only the "last".
@@ -46,9 +46,24 @@ def get_config() -> ConfigDict:
     config.unseen_score = "averaged"  # Or "pooled" into one gallery.
     config.embed_batch_size = 32
 
+    config.steady = dict(
+        lora=dict(rank=64, alpha=256.0, targets=("q", "k", "v", "output")),
+        augment=dict(flip=0.5, erase=0.0, colour=0.3),
+        rate=4e-4,
+        head_rate=2e-3,
+        weight_decay=1e-4,
+        schedule="cosine",
+        warmup=10,
+        drop_epochs=(30, 50),
+        start="previous",  # The adapter a new one starts from: "previous" or "pretrained".
+        whitening=0.2,  # From 0, none, towards 1, full.
+        whitening_images=1024,
+        recognition=dict(block=3, statistics_images=1024, probe_images=128),
+    )
     config.adalreid = dict(
         lora=dict(rank=64, alpha=256.0, targets=("q", "k", "v", "output")),
         prompts=dict(epochs=120, max_steps=300, batch_size=64, rate=3.5e-3),
+        augment=dict(flip=0.5, erase=0.5, colour=0.0),
         rate=4e-4,
         head_rate=2e-3,
         weight_decay=1e-4,

@@ -1,6 +1,6 @@
 """Real CLIP weights learn three sites of drawn pedestrians, in minutes on a CPU.
 
-    python -m lreid_jax.main --config demo --workdir runs/demo
+python -m lreid_jax.main --config demo --workdir runs/demo
 """
 
 from ml_collections import ConfigDict
@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.height, config.width = 96, 48
     config.batch_size = 16
     config.min_steps = config.max_steps = 40
-    config.augment.pad = 4
+    config.pad = 4
     config.adalreid.prompts.max_steps = 10
     config.adalreid.selector.update(statistics_images=64, probe_images=32)
     return config

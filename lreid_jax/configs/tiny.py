@@ -1,6 +1,6 @@
 """Small random networks on drawn pedestrians: a check of the installation, with no download.
 
-    python -m lreid_jax.main --config tiny --workdir runs/tiny
+python -m lreid_jax.main --config tiny --workdir runs/tiny
 """
 
 from ml_collections import ConfigDict
@@ -15,9 +15,12 @@ def get_config() -> ConfigDict:
     config.drawn_people = 16
     config.height, config.width, config.stride = 32, 16, 8
     config.min_steps = config.max_steps = 30
-    config.augment.pad = 1
+    config.pad = 1
     config.adalreid.lora.update(rank=4, alpha=16.0)
     config.adalreid.prompts.batch_size = 16
     config.adalreid.rate = 3e-3
     config.adalreid.selector.update(image_size=75, statistics_images=32, probe_images=16)
+    config.steady.lora.update(rank=4, alpha=16.0)
+    config.steady.rate = 3e-3
+    config.steady.recognition.block = 1
     return config

@@ -1,5 +1,7 @@
-"""CLIP-ReID's augmentations, on the device. Each image has its own seed, so how a batch is
-split between devices changes nothing."""
+"""CLIP-ReID's augmentations and a change of colour, on the device.
+
+Each image has its own seed, so how a batch is split between devices changes nothing.
+"""
 
 import dataclasses
 
@@ -17,6 +19,7 @@ class Augmentation:
     flip: float
     pad: int
     erase: float
+    colour: float  # The most that saturation, contrast and brightness change by.
 
     def __call__(
         self, pixels: UInt8[Array, "batch height width 3"], seeds: UInt32[Array, "batch"]
@@ -27,14 +30,25 @@ class Augmentation:
     def _augment(self, pixels: Array, seed: Array) -> Array:
         draw_key, noise_key = jax.random.split(jax.random.key(seed))
         # One call for all choices: each call to the generator adds to the compile time.
-        draws = jax.random.uniform(draw_key, (3 + ERASE_TRIES, 2))
-        (flip, erase), shift, place, boxes = draws[0], draws[1], draws[2], draws[3:]
+        draws = jax.random.uniform(draw_key, (6 + ERASE_TRIES, 2))
+        (flip, erase), shift, place, boxes = draws[0], draws[1], draws[2], draws[6:]
+        if self.colour:
+            pixels = _recoloured(pixels, self.colour * (2 * draws[3:6].ravel() - 1))
         pixels = jnp.where(flip < self.flip, pixels[:, ::-1], pixels)
         padded = jnp.pad(pixels, ((self.pad, self.pad), (self.pad, self.pad), (0, 0)))
         top, left = (shift * (2 * self.pad + 1)).astype(jnp.int32)
         image = normalise(jax.lax.dynamic_slice(padded, (top, left, 0), pixels.shape))
         erased = _box(image.shape[:2], boxes, place) & (erase < self.erase)
         return jnp.where(erased[..., None], jax.random.normal(noise_key, image.shape), image)
+
+
+def _recoloured(pixels: Array, changes: Array) -> Array:
+    """As another camera might see it. The white balance moves least: hue tells people apart."""
+    (saturation, contrast, brightness), balance = 1 + changes[:3], 1 + changes[3:] / 4
+    grey = pixels.mean(axis=-1, keepdims=True)
+    image = grey + saturation * (pixels - grey)
+    image = grey.mean() + contrast * (image - grey.mean())
+    return jnp.clip(image * brightness * balance, 0, 255)
 
 
 def _box(shape: tuple[int, ...], tries: Array, place: Array) -> Array:

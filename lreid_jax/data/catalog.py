@@ -77,9 +77,15 @@ class Catalog:
         source, step, steps = CRL_STEPS[name]
         whole = self._benchmark(source)
         if places := self._places(source):
-            rows, protocol = crl_reid.official_step(whole, places[0][1], step, steps), "official step"
+            rows, protocol = (
+                crl_reid.official_step(whole, places[0][1], step, steps),
+                "official step",
+            )
         else:
-            rows, protocol = crl_reid.dealt_step(whole, step, steps), "seeded step, not the official one"
+            rows, protocol = (
+                crl_reid.dealt_step(whole, step, steps),
+                "seeded step, not the official one",
+            )
         return whole.replace(name=name, train=rows, splits=(), protocol=protocol, benchmark=None)
 
 
@@ -106,7 +112,9 @@ def open_images(images: PathLike) -> Images:
     elif is_image(path.name):
         names = [str(path)]
     else:
-        names = [name if "://" in name else str(path.parent / name) for name in lists.read_paths(path)]
+        names = [
+            name if "://" in name else str(path.parent / name) for name in lists.read_paths(path)
+        ]
     if not names:
         raise LreidError(f"{path} holds no images; give an image, a folder of them or a list")
     return files_in(as_path("."), sorted(set(names)))

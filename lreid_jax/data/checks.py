@@ -59,8 +59,14 @@ class Report:
     def accept(self) -> "Report":
         """Refuses a site with errors, and passes on the warnings of any other."""
         if self.errors:
-            lines = self.errors if len(self.errors) <= 12 else [*self.errors[:10], "... `lreid check` lists all"]
-            raise LreidError(f"{self.site.name}:" + (" " if len(lines) == 1 else "\n  ") + "\n  ".join(lines))
+            lines = (
+                self.errors
+                if len(self.errors) <= 12
+                else [*self.errors[:10], "... `lreid check` lists all"]
+            )
+            raise LreidError(
+                f"{self.site.name}:" + (" " if len(lines) == 1 else "\n  ") + "\n  ".join(lines)
+            )
         for warning in self.warnings:
             progress.say(f"{self.site.name}: warning: {warning}")
         return self
@@ -121,7 +127,14 @@ def check_site(
     for fatal, message in _unmatched(labelled, camera_rule):
         (errors if fatal else warnings).append(message)
     names = [site.images.names[row] for row in unreadable]
-    return Report(usable, _counts(labelled, whole is None), _fingerprint(usable, found), names, errors, warnings)
+    return Report(
+        usable,
+        _counts(labelled, whole is None),
+        _fingerprint(usable, found),
+        names,
+        errors,
+        warnings,
+    )
 
 
 def _counts(site: Site, with_official: bool) -> dict[str, dict[str, int | None]]:
@@ -130,7 +143,9 @@ def _counts(site: Site, with_official: bool) -> dict[str, dict[str, int | None]]
         for part, rows in site.parts.items()
     }
     if with_official and site.benchmark:
-        for count, (people, images) in zip(counts.values(), BENCHMARKS[site.benchmark].official, strict=True):
+        for count, (people, images) in zip(
+            counts.values(), BENCHMARKS[site.benchmark].official, strict=True
+        ):
             count |= {"official_people": people, "official_images": images}
     return counts
 
@@ -192,9 +207,12 @@ def _unmatched(site: Site, camera_rule: bool) -> Iterator[tuple[bool, str]]:
             return
         elif len(lost) and index == 0:
             where = "from another camera " if query.cameras is not None else ""
-            yield False, (
-                f"{len(lost):,} of {len(split.query):,} queries skipped, having no match {where}in "
-                f"the gallery: {some([site.images.names[row] for row in lost], 3)}"
+            yield (
+                False,
+                (
+                    f"{len(lost):,} of {len(split.query):,} queries skipped, having no match {where}in "
+                    f"the gallery: {some([site.images.names[row] for row in lost], 3)}"
+                ),
             )
 
 
@@ -202,7 +220,9 @@ def _fingerprint(site: Site, found: Scan) -> str:
     """Of the files' bytes, labels and roles, but not of where they are kept."""
     digest = hashlib.sha256()
     for rows in (site.train, *(rows for split in site.splits for rows in split)):
-        labels = [[column[row] for row in rows] for column in (site.identities, site.cameras) if column]
+        labels = [
+            [column[row] for row in rows] for column in (site.identities, site.cameras) if column
+        ]
         digest.update(json.dumps(labels).encode())
         digest.update(b"".join(found.files[row] for row in rows.tolist()))
     return digest.hexdigest()[:16]

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from lreid_jax.data.images import Images, encode_png
-from lreid_jax.data.names import MARKET_FOLDERS, MARKET_NAME
+from lreid_jax.data.names import MARKET_NAME
 from lreid_jax.data.site import GALLERY, QUERY, TRAIN, Entry, Site, site_of
 
 WIDTH, HEIGHT = 64, 128
@@ -50,7 +50,7 @@ def drawn_site(name: str, people: int) -> Site:
         for shot in range(IMAGES_PER_PERSON):
             camera = shot % CAMERAS + 1
             part = TRAIN if person <= people else QUERY if shot == person % CAMERAS else GALLERY
-            path = f"{MARKET_FOLDERS[part]}/{person:04d}_c{camera}_{shot}.png"
+            path = f"{part}/{person:04d}_c{camera}_{shot}.png"
             entries.append(Entry(path, str(person), str(camera), part))
     return site_of(name, Images([], functools.partial(_draw, name)), entries, "drawn pedestrians")
 
@@ -60,7 +60,9 @@ def _rng(*words: object) -> np.random.Generator:
 
 
 def _colour(rng: np.random.Generator) -> Colour:
-    red, green, blue = colorsys.hsv_to_rgb(rng.random(), rng.uniform(0.1, 0.9), rng.uniform(0.25, 1))
+    red, green, blue = colorsys.hsv_to_rgb(
+        rng.random(), rng.uniform(0.1, 0.9), rng.uniform(0.25, 1)
+    )
     return int(255 * red), int(255 * green), int(255 * blue)
 
 
@@ -98,7 +100,9 @@ def _person(pen: ImageDraw.ImageDraw, who: np.random.Generator, shot: np.random.
 
     def at(*points: float) -> list[float]:
         xs, ys = np.reshape(points, (-1, 2)).T
-        return list(np.stack([centre + scale * xs, 64 + scale * (ys - 64)], axis=1).ravel().tolist())
+        return list(
+            np.stack([centre + scale * xs, 64 + scale * (ys - 64)], axis=1).ravel().tolist()
+        )
 
     for side in (-1, 1):
         hip, foot, arm = side * half / 2, side * (half / 2 + stride), side * (half + 2)
@@ -108,7 +112,12 @@ def _person(pen: ImageDraw.ImageDraw, who: np.random.Generator, shot: np.random.
         pen.line(at(arm, 30, arm, 70), skin, 4)
         pen.line(at(arm, 27, arm, sleeve), top, 6)
     pen.rectangle(at(-half, 25, half, 70), top)
-    marks = [[], [(-half, y, half, y + 3) for y in range(31, 68, 9)], [(-3, 25, 3, 70)], [(-6, 36, 6, 50)]]
+    marks = [
+        [],
+        [(-half, y, half, y + 3) for y in range(31, 68, 9)],
+        [(-3, 25, 3, 70)],
+        [(-6, 36, 6, 50)],
+    ]
     for mark in marks[pattern]:
         pen.rectangle(at(*mark), trim)
     if carries:

@@ -51,7 +51,9 @@ class Folder:
         return [name for name in self.names if is_subfolder(self.path, name)]
 
 
-def list_images(root: epath.Path, inside: str = "", recurse: bool = False) -> tuple[list[str], list[str]]:
+def list_images(
+    root: epath.Path, inside: str = "", recurse: bool = False
+) -> tuple[list[str], list[str]]:
     """The images in `root / inside` and the names of everything else, relative to `root`."""
     images: list[str] = []
     ignored = []
@@ -68,7 +70,9 @@ def _walk(root: epath.Path, prefix: str, depth: int | None) -> Iterator[tuple[st
         if depth is None or not is_subfolder(folder, name):
             yield prefix + name, name
         elif depth == 0:
-            raise LreidError(f"{folder} lies over {MAX_DEPTH} folders deep; does a link form a loop?")
+            raise LreidError(
+                f"{folder} lies over {MAX_DEPTH} folders deep; does a link form a loop?"
+            )
         else:
             yield from _walk(root, f"{prefix}{name}/", depth - 1)
 

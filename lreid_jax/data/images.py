@@ -13,7 +13,19 @@ from PIL import Image, ImageCms, ImageOps
 
 from lreid_jax.errors import LreidError, first_line
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".heif", ".avif")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".heic",
+    ".heif",
+    ".avif",
+)
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "HEIF", "AVIF")
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 256 * 2**20
@@ -42,7 +54,9 @@ class Images:
         except (OSError, ValueError) as error:
             raise self._unreadable(row, error) from error
 
-    def open(self, row: int, at_least: int | None = None, content: bytes | None = None) -> Image.Image:
+    def open(
+        self, row: int, at_least: int | None = None, content: bytes | None = None
+    ) -> Image.Image:
         try:
             return decode(self.content(row) if content is None else content, at_least)
         except LreidError:
@@ -59,7 +73,9 @@ class Images:
             cause = f"empty, or not one of {', '.join(FORMATS)}"
         else:
             cause = getattr(error, "strerror", None) or first_line(error)
-        return LreidError(f"cannot read the image {self.names[row]} ({cause}); replace or remove it")
+        return LreidError(
+            f"cannot read the image {self.names[row]} ({cause}); replace or remove it"
+        )
 
 
 def files_in(folder: epath.Path, names: Sequence[str]) -> Images:
@@ -104,7 +120,9 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         flags = ImageCms.Flags.NOCACHE  # Its cache is not safe between threads.
-        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
+        return ImageCms.buildTransform(
+            source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags
+        )
     except (OSError, ImageCms.PyCMSError):  # A grey or broken profile says nothing about colour.
         return None
 

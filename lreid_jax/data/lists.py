@@ -21,7 +21,13 @@ SEPARATORS = ",;\t|"
 MAX_LIST_BYTES = 2**30
 MAX_LINES_ABOVE_HEADER = 100
 # Ignoring one of these would silently change the scores.
-LOOKALIKES = {"cam": "camera", "camid": "camera", "cam_id": "camera", "set": "split", "subset": "split"}
+LOOKALIKES = {
+    "cam": "camera",
+    "camid": "camera",
+    "cam_id": "camera",
+    "set": "split",
+    "subset": "split",
+}
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
 
 Row = tuple[int, list[str]]
@@ -29,7 +35,9 @@ Row = tuple[int, list[str]]
 
 def read_text(path: epath.Path) -> str:
     if path.stat().length > MAX_LIST_BYTES:
-        raise LreidError(f"{path} is over the limit of {MAX_LIST_BYTES >> 30} GiB for a list; divide it")
+        raise LreidError(
+            f"{path} is over the limit of {MAX_LIST_BYTES >> 30} GiB for a list; divide it"
+        )
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -53,10 +61,14 @@ def _rows(path: epath.Path, text: str, separator: str, skip: int) -> Iterator[Ro
             if any(stripped := [cell.strip() for cell in cells]):
                 yield skip + reader.line_num, stripped
     except csv.Error as error:
-        raise LreidError(f"{path}, line {skip + reader.line_num}: {error}; is a quote left open?") from None
+        raise LreidError(
+            f"{path}, line {skip + reader.line_num}: {error}; is a quote left open?"
+        ) from None
 
 
-def find_table(path: epath.Path, text: str, required: set[str]) -> tuple[list[str], Iterator[Row]] | None:
+def find_table(
+    path: epath.Path, text: str, required: set[str]
+) -> tuple[list[str], Iterator[Row]] | None:
     """The first header with the `required` columns, and the rows below it."""
     top = itertools.islice(_lines(text[: 2**20]), MAX_LINES_ABOVE_HEADER)
     for (index, line), separator in itertools.product(enumerate(top), SEPARATORS):
@@ -102,9 +114,20 @@ def read_list(path: epath.Path) -> Site:
     lines: dict[str, list[int]] = collections.defaultdict(list)  # By what is wrong with them.
     for line, cells in rows:
         row = dict(zip(header, cells, strict=False))
-        identity, camera = (unicodedata.normalize("NFC", row.get(c, "")) for c in ("identity", "camera"))
-        entry = Entry(image_path(row.get("path", "")), identity, camera or None, row.get("split", "").lower() or None)
-        fault = "more cells than the header; put quotes around text with a separator" if any(cells[width:]) else _fault(entry)
+        identity, camera = (
+            unicodedata.normalize("NFC", row.get(c, "")) for c in ("identity", "camera")
+        )
+        entry = Entry(
+            image_path(row.get("path", "")),
+            identity,
+            camera or None,
+            row.get("split", "").lower() or None,
+        )
+        fault = (
+            "more cells than the header; put quotes around text with a separator"
+            if any(cells[width:])
+            else _fault(entry)
+        )
         if not fault and entries.setdefault(entry.name, entry) != entry:
             fault = "the same path as an earlier row, with other labels; keep one"
         if fault:
@@ -117,7 +140,9 @@ def read_list(path: epath.Path) -> Site:
         if not any(getattr(entry, field) for entry in entries.values()):
             lines.pop(_blank(column), None)  # An empty column is as good as none.
     site = site_of(path.stem, files_in(path.parent, []), entries.values(), "the list's split")
-    faults = tuple(f"{path.name}, line {some(numbers)}: {fault}" for fault, numbers in lines.items())
+    faults = tuple(
+        f"{path.name}, line {some(numbers)}: {fault}" for fault, numbers in lines.items()
+    )
     notes = [f"ignored the column(s) {some(unused)}"] if unused else []
     return site.replace(faults=faults).noting(*notes, *_similar_labels(site))
 
@@ -132,7 +157,9 @@ def _fault(entry: Entry) -> str | None:
     if entry.part not in (None, *PARTS):
         return "the split is not train, query or gallery; correct it"
     if ROUNDED_NUMBER.fullmatch(entry.identity):
-        return "a spreadsheet rounded the identity to a form like 1.2E+11; format the column as text"
+        return (
+            "a spreadsheet rounded the identity to a form like 1.2E+11; format the column as text"
+        )
     return None
 
 

@@ -55,7 +55,9 @@ class Collector:
                 f"{some(odd)}: not named like {pattern.example}; rename or remove, or give a "
                 "CSV list with the columns path,identity in place of the folder"
             )
-        entries = [entry._replace(part=part) for entry in parsed if entry and entry.identity != JUNK]
+        entries = [
+            entry._replace(part=part) for entry in parsed if entry and entry.identity != JUNK
+        ]
         if junk := len(paths) - len(odd) - len(entries):
             self.notes.append(
                 f"{part or 'folder'}: {len(paths):,} images, {len(entries):,} after dropping "
@@ -80,5 +82,9 @@ class Collector:
             self.notes.append("identity 0000 is background, and was left out of training")
 
     def site(self, protocol: str) -> Site:
-        site = site_of(self.folder.path.name, files_in(self.folder.path, []), self.entries, protocol)
-        return site.replace(faults=tuple(self.faults)).noting(*self.notes, *ignored_note(self.ignored))
+        site = site_of(
+            self.folder.path.name, files_in(self.folder.path, []), self.entries, protocol
+        )
+        return site.replace(faults=tuple(self.faults)).noting(
+            *self.notes, *ignored_note(self.ignored)
+        )

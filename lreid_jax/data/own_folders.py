@@ -6,7 +6,9 @@ from lreid_jax.data.site import GALLERY, PARTS, Entry, Site
 from lreid_jax.errors import LreidError, some
 
 # A subfolder with one of these names is no person.
-PART_OF_FOLDER = {part: part for part in PARTS} | {name: part for part, name in MARKET_FOLDERS.items()}
+PART_OF_FOLDER = {part: part for part in PARTS} | {
+    name: part for part, name in MARKET_FOLDERS.items()
+}
 UNCLEAR_PARTS = ("test", "val", "valid", "validation", "probe")
 
 
@@ -18,7 +20,9 @@ def read_folder(folder: Folder) -> Site:
             f"{folder.path} has a subfolder {unclear[0]}, which is neither a person nor a part we "
             "know; use train, query and gallery, or a CSV list with a split column"
         )
-    parts = {name: PART_OF_FOLDER[name.lower()] for name in subfolders if name.lower() in PART_OF_FOLDER}
+    parts = {
+        name: PART_OF_FOLDER[name.lower()] for name in subfolders if name.lower() in PART_OF_FOLDER
+    }
     for inside, part in parts.items() or [("", None)]:
         _collect(collector, inside, part)
     if parts and (others := [name for name in folder.names if name not in parts]):
@@ -31,7 +35,9 @@ def read_folder(folder: Folder) -> Site:
 
 def _collect(collector: Collector, inside: str, part: str | None) -> None:
     paths = collector.images(inside, recurse=True)
-    person_of = {path: path[len(inside) :].lstrip("/").rpartition("/")[0].partition("/")[0] for path in paths}
+    person_of = {
+        path: path[len(inside) :].lstrip("/").rpartition("/")[0].partition("/")[0] for path in paths
+    }
     loose = [path for path, person in person_of.items() if not person]
     if len(loose) == len(paths):
         entries = collector.parse(paths, MARKET_NAME, part)

@@ -19,10 +19,9 @@ SPLIT = "images"
 
 
 def write_prepared(site: Site, folder: epath.Path) -> None:
+    """Writes into `folder`, which must be new: a failure removes it."""
     import tensorflow_datasets as tfds
 
-    if folder.exists():
-        raise LreidError(f"{folder} already exists; choose a new folder")
     used = sorted({*site.train.tolist(), *site.test.tolist()})
     position = {row: index for index, row in enumerate(used)}
     table = {
@@ -42,7 +41,12 @@ def write_prepared(site: Site, folder: epath.Path) -> None:
 
         def _info(self) -> Any:
             text = tfds.features.Text
-            features = {"image": tfds.features.Tensor(shape=(), dtype=bytes), "name": text(), "identity": text(), "camera": text()}
+            features = {
+                "image": tfds.features.Tensor(shape=(), dtype=bytes),
+                "name": text(),
+                "identity": text(),
+                "camera": text(),
+            }
             return tfds.core.DatasetInfo(
                 builder=self,
                 description="Person crops. `image` holds the bytes of an image file.",
@@ -56,12 +60,20 @@ def write_prepared(site: Site, folder: epath.Path) -> None:
 
         def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
             for row, index in position.items():
-                labels = {"identity": site.identities[row], "camera": site.cameras[row] if site.cameras else ""}
-                yield index, {"image": site.images.content(row), "name": site.images.names[row], **labels}
+                labels = {
+                    "identity": site.identities[row],
+                    "camera": site.cameras[row] if site.cameras else "",
+                }
+                yield (
+                    index,
+                    {"image": site.images.content(row), "name": site.images.names[row], **labels},
+                )
 
     builder = LreidSite(data_dir=folder, file_format="array_record")
     try:
-        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
     except BaseException:
         folder.rmtree(missing_ok=True)
         raise

@@ -24,7 +24,9 @@ class Plan(NamedTuple):
     epochs: Int[np.ndarray, "steps"]  # From 1.
 
 
-def fit_batch(labels: Int[np.ndarray, "images"], batch_size: int, instances: int) -> tuple[int, int]:
+def fit_batch(
+    labels: Int[np.ndarray, "images"], batch_size: int, instances: int
+) -> tuple[int, int]:
     """The people and images per person in a batch that this site can fill.
 
     Where most people have fewer images than `instances`, more people take their place.
@@ -56,7 +58,9 @@ def identity_batches(
     def groups(rows: np.ndarray) -> list[np.ndarray]:
         if len(rows) < instances:
             return [rng.choice(rows, instances)]
-        return list(rng.permutation(rows)[: len(rows) // instances * instances].reshape(-1, instances))
+        return list(
+            rng.permutation(rows)[: len(rows) // instances * instances].reshape(-1, instances)
+        )
 
     def epoch() -> Iterator[np.ndarray]:
         waiting = [groups(rows) for rows in rows_of]

@@ -57,7 +57,9 @@ class Site:
     @functools.cached_property
     def test(self) -> Rows:
         """Every image that some split tests on."""
-        return np.unique(np.concatenate([as_rows([]), *(rows for split in self.splits for rows in split)]))
+        return np.unique(
+            np.concatenate([as_rows([]), *(rows for split in self.splits for rows in split)])
+        )
 
     @property
     def parts(self) -> dict[str, Rows]:
@@ -84,7 +86,9 @@ class Entry(NamedTuple):
 def site_of(name: str, source: Images, entries: Iterable[Entry], protocol: str) -> Site:
     """A site of `entries` in the order of their names, split by their parts."""
     table = sorted(entries, key=lambda entry: entry.name)
-    train, query, gallery = (as_rows(i for i, e in enumerate(table) if e.part == part) for part in PARTS)
+    train, query, gallery = (
+        as_rows(i for i, e in enumerate(table) if e.part == part) for part in PARTS
+    )
     with_cameras = any(entry.camera is not None for entry in table)
     return Site(
         name,

@@ -71,7 +71,9 @@ def split_by_identity(site: Site) -> Site:
     people = _by_person(site, pool)
     lots = [(_lot(loose_form(site.identities[rows[0]])), rows) for rows in _testable(site, people)]
     lots.sort(key=lambda pair: pair[0])
-    count = np.clip(sum(lot < TEST_SHARE for lot, _ in lots), max(2, len(lots) // 6), max(2, len(lots) // 3))
+    count = np.clip(
+        sum(lot < TEST_SHARE for lot, _ in lots), max(2, len(lots) // 6), max(2, len(lots) // 3)
+    )
     tested = [rows for _, rows in lots[:count]] if len(people) >= 4 else []
     protocol = f"a seeded split by identity: {len(tested):,} of {len(people):,} people test"
     return _hold_out(site, pool, tested, site.parts[GALLERY], protocol)
@@ -80,7 +82,9 @@ def split_by_identity(site: Site) -> Site:
 def for_validation(site: Site, people: int) -> Site:
     """Tests on the last training people instead, so that tuning never sees the test set."""
     tested = _testable(site, _by_person(site, site.train))[-people:]
-    return _hold_out(site, site.train, tested, as_rows([]), f"{len(tested)} held-out training people")
+    return _hold_out(
+        site, site.train, tested, as_rows([]), f"{len(tested)} held-out training people"
+    )
 
 
 def first_split_only(site: Site) -> Site:
@@ -130,4 +134,6 @@ def pooled(name: str, sites: Sequence[Site]) -> Site:
     protocol = f"pooled: the first split of {', '.join(site.name for site in sites)}"
     faults = tuple(fault for site in sites for fault in site.faults)
     splits = (Split(query, gallery),)
-    return Site(name, Images(names, read), identities, cameras, train, splits, protocol, faults=faults)
+    return Site(
+        name, Images(names, read), identities, cameras, train, splits, protocol, faults=faults
+    )

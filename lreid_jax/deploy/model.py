@@ -4,36 +4,39 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from lreid_jax import files, settings
+from lreid_jax import files, progress, settings
 from lreid_jax.data.checks import Report
 from lreid_jax.data.images import Images
 from lreid_jax.deploy import store
-from lreid_jax.errors import LreidError, unknown_name
+from lreid_jax.deploy.embeddings import Space
+from lreid_jax.errors import LreidError, some, unknown_name
 from lreid_jax.methods import method_class
 from lreid_jax.methods.adapters import IMAGE_STAGE
-from lreid_jax.methods.base import LearnedSite, Mixture, Route
+from lreid_jax.methods.base import Encoder, LearnedSite, Mixture, Route
 from lreid_jax.models.clip import PIXEL_MEAN, PIXEL_STD
 from lreid_jax.models.weights import RANDOM, Network, Pin, Weights, load_weights
 from lreid_jax.training.loop import Trainer
 
 FIXED_SETTINGS = ("method", "height", "width", "stride")
 # These describe one run or one call, so a model does not pass them on to the next.
-CALL_SETTINGS = ("domains", "unseen", "subset.", "validation_people", "skip_unreadable", "camera_rule", "rerank", "evaluate")
+CALL_SETTINGS = (
+    "domains",
+    "unseen",
+    "subset.",
+    "validation_people",
+    "skip_unreadable",
+    "camera_rule",
+    "rerank",
+    "evaluate",
+)
 LOSS_POINTS = 100
-
-
-class Space(NamedTuple):
-    """Vectors can be compared only if their spaces' fingerprints are equal."""
-
-    fingerprint: str
-    mixture: Mixture
 
 
 class Model:
@@ -44,25 +47,42 @@ class Model:
         self.manifest = store.read_manifest(folder)
         method = method_class(config.method)
         if self.manifest:
-            fixed = (*FIXED_SETTINGS, *(f"{config.method}.{name}" for name in method.fixed_settings))
-            stored = {key: value for key, value in self.manifest.settings.items() if key.startswith(fixed)}
+            fixed = (
+                *FIXED_SETTINGS,
+                *(f"{config.method}.{name}" for name in method.fixed_settings),
+            )
+            stored = {
+                key: value for key, value in self.manifest.settings.items() if key.startswith(fixed)
+            }
             if conflicts := settings.differences(stored, settings.flatten(config)):
                 raise LreidError(
                     f"the model in {folder} was made with other settings ({'; '.join(conflicts)}); "
                     "leave them out or start a new model"
                 )
         self._weights: dict[str, Weights] = {}
+        self._merged: tuple[object, Encoder] | None = None
         self.method = method(config, self._load_weights)
 
     @classmethod
-    def open(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Model":
+    def open(
+        cls, folder: "str | Path | Model", overrides: Mapping[str, Any] | None = None
+    ) -> "Model":
         """An existing model, under the settings it was last trained with."""
+        if isinstance(folder, Model):
+            return (
+                cls(folder.folder, settings.override(folder.config, overrides))
+                if overrides
+                else folder
+            )
         manifest = store.read_manifest(Path(folder))
         if manifest is None:
             inside = Path(folder) / "model"
             hint = f"did you mean {inside}?" if inside.is_dir() else "`lreid learn` creates one"
             raise LreidError(f"there is no model in {folder}; {hint}")
-        return cls(Path(folder), settings.override(settings.load_config("default", manifest.settings), overrides or {}))
+        return cls(
+            Path(folder),
+            settings.override(settings.load_config("default", manifest.settings), overrides or {}),
+        )
 
     @property
     def records(self) -> tuple[store.SiteRecord, ...]:
@@ -75,7 +95,11 @@ class Model:
     @property
     def learned(self) -> list[LearnedSite]:
         return [
-            LearnedSite(record.name, record.mixture, functools.partial(store.read_arrays, self.folder, record))
+            LearnedSite(
+                record.name,
+                record.mixture,
+                functools.partial(store.read_arrays, self.folder, record),
+            )
             for record in self.records
         ]
 
@@ -107,9 +131,15 @@ class Model:
             "first_loss": float(lesson.losses[IMAGE_STAGE][0]),
             "losses": {stage: _curve(losses) for stage, losses in lesson.losses.items()},
         }
-        record = store.SiteRecord(site.name, digest, lesson.mixture, facts)
+        record = store.SiteRecord(site.name, digest, lesson.mixture, list(lesson.twins), facts)
         weights = {network.setting: self._load_weights(network) for network in self.method.networks}
-        kept = {k: v for k, v in settings.in_effect(self.config).items() if not k.startswith(CALL_SETTINGS)}
+        kept = {
+            k: v
+            for k, v in settings.in_effect(self.config).items()
+            if not k.startswith(CALL_SETTINGS)
+        }
+        if self.manifest:  # How one site was trained must not change the others' embeddings.
+            kept["precision"] = self.manifest.settings["precision"]
         after = store.Manifest(
             kept | {setting: w.pin.source for setting, w in weights.items()},
             {setting: dataclasses.asdict(w.pin) for setting, w in weights.items()},
@@ -117,19 +147,52 @@ class Model:
         )
         drawn = {w.pin.file: w.content for w in weights.values() if w.content}
         self.commit(after, drawn | {record.file: content})
+        if lesson.twins:
+            progress.say(
+                f"warning: {site.name} is learned, but its images cannot be told from those of "
+                f"{some(lesson.twins)}; commands that would have to choose will ask for --site."
+            )
 
     def commit(self, after: store.Manifest, new_files: Mapping[str, bytes]) -> None:
         store.commit(self.folder, self.manifest, after, new_files)
         self.manifest = store.read_manifest(self.folder)
 
-    def route(self, images: Images, site: str | None = None) -> Route:
-        """The mixture for `images`, or the named site's own."""
-        if site is not None:
-            return Route(site, self.record(site).mixture)
+    def forget(self, site: str) -> None:
+        assert self.manifest is not None
+        rest = tuple(
+            dataclasses.replace(record, twins=[twin for twin in record.twins if twin != site])
+            for record in self.records
+            if record.name != site
+        )
+        self.commit(dataclasses.replace(self.manifest, sites=rest), {})
+
+    def twins(self, site: str | None) -> list[str]:
+        """The sites that recognition cannot tell from `site`."""
+        earlier = self.record(site).twins if site else []
+        return [*earlier, *(record.name for record in self.records if site in record.twins)]
+
+    def nearest_route(self, images: Images) -> Route:
         return self.method.route(images, self.learned) if self.records else Route(None, {})
 
+    def recognised_space(self, images: Images) -> Space:
+        """The space for `images`, unless choosing it would be a guess."""
+        route = self.nearest_route(images)
+        if twins := self.twins(route.site):
+            raise LreidError(
+                f"these images fit the sites {some([route.site, *twins])}, which cannot be told "
+                "apart; name one with --site"
+            )
+        return self.space(*route)
+
+    def named_space(self, site: str | None) -> Space | None:
+        return None if site is None else self.space(site, self.record(site).mixture)
+
     def embed(self, images: Images, mixture: Mixture) -> Float[np.ndarray, "images dimensions"]:
-        return self.method.embedder(mixture, self.learned)(images)
+        key = [(self.record(site).sha256, list(weights)) for site, weights in mixture.items()]
+        if self._merged is None or self._merged[0] != key:
+            self._merged = None  # Frees the old weights before the new ones are made.
+            self._merged = key, self.method.encoder(mixture, self.learned)
+        return self.method.embed(self._merged[1], images)
 
     def preprocessing(self) -> dict[str, Any]:
         return {
@@ -142,28 +205,33 @@ class Model:
             "std": PIXEL_STD,
         }
 
-    def space(self, mixture: Mixture) -> Space:
+    def space(self, site: str | None, mixture: Mixture) -> Space:
         assert self.manifest is not None
         config = self.config
         description = {
             "method": config.method,
             "backbone": self.manifest.weights["backbone"]["sha256"],
             "input": [config.height, config.width, config.stride, PIXEL_MEAN, PIXEL_STD],
-            "adapters": {self.record(site).sha256: list(weights) for site, weights in mixture.items()},
+            "adapters": {
+                self.record(name).sha256: list(weights) for name, weights in mixture.items()
+            },
         }
-        return Space(files.fingerprint(description), mixture)
+        return Space(files.fingerprint(description), mixture, site)
 
-    def require(self, space: Space, owner: object) -> Mixture:
-        """The mixture that gives vectors in a stored `space`, if this model still can."""
-        missing = [site for site in space.mixture if site not in self.sites]
-        if missing or self.space(space.mixture).fingerprint != space.fingerprint:
+    def require(self, space: Space, owner: object, site: str | None = None) -> Space:
+        """Returns a stored `space` if this model can still embed into it, and `site` agrees."""
+        if site is not None and site != space.site:
+            whose = "an unknown site" if space.site is None else f"the site {space.site!r}"
+            raise LreidError(f"{owner} belongs to {whose}, not to {site!r}; leave --site out")
+        missing = [name for name in space.mixture if name not in self.sites]
+        if missing or self.space(space.site, space.mixture).fingerprint != space.fingerprint:
             cause = f"has no site {missing[0]!r}" if missing else "has other weights"
             raise LreidError(
                 f"{owner} holds vectors of space {space.fingerprint}, but the model in {self.folder} "
                 f"{cause}, so its vectors cannot be compared with them; use the model that made "
                 "them, or embed the images again"
             )
-        return space.mixture
+        return space
 
     def _load_weights(self, network: Network) -> Weights:
         if network.setting not in self._weights:
@@ -180,4 +248,7 @@ class Model:
 
 
 def _curve(losses: np.ndarray) -> list[float]:
-    return [round(float(piece.mean()), 4) for piece in np.array_split(losses, min(LOSS_POINTS, len(losses)))]
+    return [
+        round(float(piece.mean()), 4)
+        for piece in np.array_split(losses, min(LOSS_POINTS, len(losses)))
+    ]

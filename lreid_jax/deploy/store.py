@@ -17,6 +17,8 @@ from lreid_jax.errors import LreidError
 
 FORMAT = 1
 MANIFEST = "model.json"
+SITE_FILES = f"sites/{'[0-9a-f]' * 16}.safetensors"
+OWN_NAMES = ("sites", "backbone.safetensors", "inception.safetensors")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +26,7 @@ class SiteRecord:
     name: str
     sha256: str  # Of its file, which is named after it: a site's name never enters a path.
     mixture: Mapping[str, Any]
+    twins: list[str]  # Earlier sites that it cannot be told from.
     facts: dict[str, Any]  # Counts, steps, losses and the data's fingerprint.
 
     @property
@@ -56,7 +59,9 @@ def pack(arrays: Mapping[str, np.ndarray]) -> tuple[bytes, str]:
     return content, hashlib.sha256(content).hexdigest()
 
 
-def commit(folder: Path, before: Manifest | None, after: Manifest, new_files: Mapping[str, bytes]) -> None:
+def commit(
+    folder: Path, before: Manifest | None, after: Manifest, new_files: Mapping[str, bytes]
+) -> None:
     """Changes the model from `before` to `after`, and deletes site files it no longer needs."""
     with files.locked(folder):
         if read_manifest(folder) != before:
@@ -64,8 +69,18 @@ def commit(folder: Path, before: Manifest | None, after: Manifest, new_files: Ma
         for name, content in new_files.items():
             files.write_bytes(folder / name, content)
         files.write_json(folder / MANIFEST, {"format": FORMAT, **dataclasses.asdict(after)})
-        for path in set(folder.glob("sites/*")) - {folder / site.file for site in after.sites}:
+        for path in set(folder.glob(SITE_FILES)) - {folder / site.file for site in after.sites}:
             path.unlink()
+        files.remove_drafts(folder / "sites")
+
+
+def is_free(folder: Path) -> bool:
+    """Whether a new model may go into `folder`: it holds at most a first commit cut short."""
+    ours = {*folder.glob(SITE_FILES), *(folder / name for name in OWN_NAMES)}
+    return not folder.is_file() and ours >= {
+        *files.visible_files(folder),
+        *files.visible_files(folder / "sites"),
+    }
 
 
 def read_arrays(folder: Path, site: SiteRecord, prefix: str) -> dict[str, np.ndarray]:

@@ -59,7 +59,9 @@ def cosine_distances(
 def matches(query: Labels, gallery: Labels) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each query, the gallery positions that match it and those the camera rule removes."""
     order = np.argsort(gallery.people, kind="stable")
-    starts, stops = (np.searchsorted(gallery.people[order], query.people, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    starts, stops = (
+        np.searchsorted(gallery.people[order], query.people, side) for side in ("left", "right")
+    )  # type: ignore[call-overload]
     for index, (start, stop) in enumerate(zip(starts, stops, strict=True)):
         same_person = order[start:stop]
         if query.cameras is None or gallery.cameras is None:
@@ -74,7 +76,9 @@ def why_unmatched(query: Labels, gallery: Labels) -> str:
     return NO_OTHER_CAMERA if np.isin(query.people, gallery.people).any() else NO_MATCH
 
 
-def rank(distances: Iterable[Float[np.ndarray, "gallery"]], query: Labels, gallery: Labels) -> Ranking:
+def rank(
+    distances: Iterable[Float[np.ndarray, "gallery"]], query: Labels, gallery: Labels
+) -> Ranking:
     """Scores one row of distances per query. Ties go to the earlier gallery image."""
     outcomes = []
     for row, (right, removed) in zip(distances, matches(query, gallery), strict=True):
@@ -91,7 +95,9 @@ def rank(distances: Iterable[Float[np.ndarray, "gallery"]], query: Labels, galle
 def _ranks(row: np.ndarray, right: np.ndarray, removed: np.ndarray) -> Int[np.ndarray, "matches"]:
     """The matches' ranks from 1, by counting what lies before each: no argsort is needed."""
     if np.isnan(row.sum()):
-        raise LreidError("an embedding is not a number; the model diverged, so train at a lower rate")
+        raise LreidError(
+            "an embedding is not a number; the model diverged, so train at a lower rate"
+        )
     wanted = row[right]
     rivals = row <= wanted.max()
     rivals[removed] = False

@@ -22,7 +22,10 @@ def labels_of(site: Site, rows: Rows, camera_rule: bool) -> Labels:
 
 
 def score_site(
-    site: Site, embeddings: Float[np.ndarray, "test d"], camera_rule: bool = True, rerank: bool = False
+    site: Site,
+    embeddings: Float[np.ndarray, "test d"],
+    camera_rule: bool = True,
+    rerank: bool = False,
 ) -> Scores:
     """`embeddings` are those of `site.test`. Query counts are sums over the splits."""
     distances = cosine_distances

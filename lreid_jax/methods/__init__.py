@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 # By name, so that listing the methods does not import JAX.
 METHODS = {
+    "steady": "lreid_jax.methods.steady:Steady",
     "adalreid": "lreid_jax.methods.adalreid:AdalReID",
 }
 

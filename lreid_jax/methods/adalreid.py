@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float, PyTree
@@ -15,14 +15,13 @@ from lreid_jax.methods.adapters import (
     CLASS_MULTIPLE,
     IMAGE_STAGE,
     AdapterMethod,
-    ClassFeatures,
     stored_adapter,
-    to_unit_length,
 )
-from lreid_jax.methods.base import Embedder, LearnedSite, Lesson, Mixture, Route
+from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route
 from lreid_jax.models import lora
 from lreid_jax.models.clip import PROMPT_SLOTS
 from lreid_jax.models.clip_weights import CLIP
+from lreid_jax.models.features import ClassToken
 from lreid_jax.models.inception import INCEPTION, inception_features, inception_params
 from lreid_jax.models.precision import cast_kernels
 from lreid_jax.selection import wasserstein
@@ -44,7 +43,9 @@ class AdalReID(AdapterMethod):
         if self.own.prompts.epochs:
             _ = self._text_params
 
-    def learn(self, site: Site, learned: Sequence[LearnedSite], trainer: Trainer, most_people: int) -> Lesson:
+    def learn(
+        self, site: Site, learned: Sequence[LearnedSite], trainer: Trainer, most_people: int
+    ) -> Lesson:
         slots, tower = devices.round_up(most_people, CLASS_MULTIPLE), self.clip.image_tower
         statistics, probe = self._describe(site, learned)
         distances = _distances(probe, [*map(_statistics, learned), statistics])
@@ -73,7 +74,11 @@ class AdalReID(AdapterMethod):
                 "scale": np.float32(self.scale),
             }
         stage = self.image_stage(
-            site, learned, objective, params, lambda: frozen | {"tower": self.tower_params(folded, learned)}
+            site,
+            learned,
+            objective,
+            params,
+            lambda: frozen | {"tower": self.tower_params(folded, learned)},
         )
         params, losses[IMAGE_STAGE] = trainer.train(stage)
 
@@ -87,14 +92,14 @@ class AdalReID(AdapterMethod):
     def route(self, images: Images, learned: Sequence[LearnedSite]) -> Route:
         if images not in self._probes:
             sample = sampling.seeded_sample(len(images), self.own.selector.probe_images)
-            self._probes[images] = wasserstein.probe_gaussian(self._selector_features(images.take(sample)))
+            self._probes[images] = wasserstein.probe_gaussian(
+                self._selector_features(images.take(sample))
+            )
         distances = _distances(self._probes[images], [_statistics(site) for site in learned])
         names = [site.name for site in learned]
-        return Route(names[distances.argmin()], _mixture(names, distances, self._temperatures(learned)))
-
-    def embedder(self, mixture: Mixture, learned: Sequence[LearnedSite]) -> Embedder:
-        function, params = ClassFeatures(self.clip.image_tower), self.tower_params(mixture, learned)
-        return lambda images: to_unit_length(self.features(function, params, images, "embedding"))
+        return Route(
+            names[distances.argmin()], _mixture(names, distances, self._temperatures(learned))
+        )
 
     @functools.cached_property
     def _probes(self) -> "weakref.WeakKeyDictionary[Images, Gaussian]":
@@ -117,33 +122,49 @@ class AdalReID(AdapterMethod):
         """The site's statistics to store, and a probe of other images of it. All still train."""
         selector, rows = self.own.selector, self.rng(learned, "probe").permutation(site.train)
         cut = max(1, round(PROBE_SHARE * len(rows)))
-        stored, probe = rows[cut:][: selector.statistics_images], rows[:cut][: selector.probe_images]
+        stored, probe = (
+            rows[cut:][: selector.statistics_images],
+            rows[:cut][: selector.probe_images],
+        )
         features = self._selector_features(site.images.take([*stored, *probe]))
-        return wasserstein.fit_gaussian(features[: len(stored)]), wasserstein.probe_gaussian(features[len(stored) :])
+        return wasserstein.fit_gaussian(features[: len(stored)]), wasserstein.probe_gaussian(
+            features[len(stored) :]
+        )
 
     def _temperatures(self, learned: Sequence[LearnedSite]) -> Float[np.ndarray, "blocks"]:
         selector = self.own.selector
         if selector.learned and learned:
             return learned[-1].read("temperatures")["temperatures"]
-        return temperatures(selector.schedule, selector.span, selector.floor, self.clip.image_tower.blocks)
+        return temperatures(
+            selector.schedule, selector.span, selector.floor, self.clip.image_tower.blocks
+        )
 
-    def _prompt_stage(self, site: Site, learned: Sequence[LearnedSite], mixture: Mixture, slots: int) -> Stage:
+    def _prompt_stage(
+        self, site: Site, learned: Sequence[LearnedSite], mixture: Mixture, slots: int
+    ) -> Stage:
         own, rng, tower = self.own.prompts, self.rng(learned, "prompts"), self.clip.text_tower
         length = sampling.Length(own.epochs, max_steps=own.max_steps)
         plan = sampling.shuffled_batches(len(site.train), own.batch_size, length, rng)
         prompts = rng.normal(0, 0.02, (site.classes, PROMPT_SLOTS, tower.width)).astype(np.float32)
 
-        def inputs():  # type: ignore[no-untyped-def]
+        def inputs() -> tuple[PyTree, Callable[[int], Batch]]:
             used = np.setdiff1d(plan.rows, [sampling.NO_IMAGE])
-            function, params = ClassFeatures(self.clip.image_tower), self.tower_params(mixture, learned)
+            function, params = (
+                ClassToken(self.clip.image_tower, "projected"),
+                self.tower_params(mixture, learned),
+            )
             images = site.images.take(site.train[used])
-            features = self.features(function, params, images, f"{site.name}: features")[:, -tower.projection :]
+            features = self.features(function, params, images, f"{site.name}: features")
 
             def batch_at(step: int) -> Batch:
                 real = plan.rows[step] != sampling.NO_IMAGE
                 rows = np.where(real, plan.rows[step], plan.rows[step, 0])
                 people, person = np.unique(site.labels[rows], return_inverse=True)
-                whole = {"features": features[np.searchsorted(used, rows)], "person": person, "real": real}
+                whole = {
+                    "features": features[np.searchsorted(used, rows)],
+                    "person": person,
+                    "real": real,
+                }
                 return Batch(devices.pad_rows(people, min(own.batch_size, slots)), whole)
 
             return self._text_params, batch_at
@@ -158,7 +179,10 @@ class AdalReID(AdapterMethod):
         )
 
     def _texts(self, prompts: np.ndarray) -> Float[np.ndarray, "slots projection"]:
-        encode, batches = clip_reid.PromptObjective(self.clip.text_tower), np.split(prompts, len(prompts) // CLASS_MULTIPLE)
+        encode, batches = (
+            clip_reid.PromptObjective(self.clip.text_tower),
+            np.split(prompts, len(prompts) // CLASS_MULTIPLE),
+        )
         return devices.map_rows(encode, self._text_params, batches, len(prompts), CLASS_MULTIPLE)
 
 
@@ -174,4 +198,6 @@ def _distances(probe: Gaussian, stored: Sequence[Gaussian]) -> Float[np.ndarray,
 def _mixture(names: Sequence[str], distances: np.ndarray, temperatures: np.ndarray) -> Mixture:
     if not names:
         return {}
-    return dict(zip(names, wasserstein.mixture_weights(distances, temperatures).tolist(), strict=True))
+    return dict(
+        zip(names, wasserstein.mixture_weights(distances, temperatures).tolist(), strict=True)
+    )

@@ -1,11 +1,9 @@
 """What the methods share that give each site a LoRA adapter on a frozen CLIP."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
@@ -15,10 +13,10 @@ from lreid_jax.data.augmentation import Augmentation
 from lreid_jax.data.images import Images
 from lreid_jax.data.loading import TrainingPixels, inference_batches
 from lreid_jax.data.site import Site
-from lreid_jax.methods.base import LearnedSite, Method, Mixture
+from lreid_jax.methods.base import Encoder, LearnedSite, Method, Mixture
 from lreid_jax.models import lora
-from lreid_jax.models.clip import ImageTower, normalise
 from lreid_jax.models.clip_weights import CLIP, Clip
+from lreid_jax.models.features import Embedding
 from lreid_jax.models.precision import cast_kernels, product_dtype
 from lreid_jax.training import rates
 from lreid_jax.training.loop import Stage
@@ -28,20 +26,11 @@ IMAGE_STAGE = "images"
 CLASS_MULTIPLE = 32
 
 
-@dataclasses.dataclass(frozen=True)
-class ClassFeatures:
-    """The final class token and its projection, side by side."""
-
-    tower: ImageTower
-
-    def __call__(self, params: PyTree, pixels: Array) -> Float[Array, "batch features"]:
-        features, _ = self.tower.apply({"params": params}, normalise(pixels))
-        return jnp.concatenate([features.final, features.projected], axis=1)  # type: ignore[union-attr]
-
-
 @functools.partial(jax.jit, static_argnums=0)
 def _merged(dtype: str, params: PyTree, adapters: Sequence[lora.Adapter], weights: Array) -> PyTree:
-    return cast_kernels(lora.merge(params, lora.stack(adapters), weights) if adapters else params, dtype)
+    return cast_kernels(
+        lora.merge(params, lora.stack(adapters), weights) if adapters else params, dtype
+    )
 
 
 class AdapterMethod(Method):
@@ -57,7 +46,7 @@ class AdapterMethod(Method):
 
     @property
     def augmentation(self) -> Augmentation:
-        return Augmentation(**self.config.augment)
+        return Augmentation(pad=self.config.pad, **self.own.augment)
 
     def rng(self, learned: Sequence[LearnedSite], purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that a resumed run can skip what is finished."""
@@ -65,14 +54,53 @@ class AdapterMethod(Method):
 
     def new_adapter(self, learned: Sequence[LearnedSite]) -> lora.Adapter:
         shape = self.own.lora
-        return lora.new_adapter(self.clip.image_params, shape.targets, shape.rank, self.rng(learned, "adapter"))
+        return lora.new_adapter(
+            self.clip.image_params, shape.targets, shape.rank, self.rng(learned, "adapter")
+        )
 
-    def tower_params(self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None) -> PyTree:
+    def tower_params(
+        self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
+    ) -> PyTree:
         """The image tower with the mixture's adapters folded in. The others are never read."""
         used = [site for site in learned if site.name in mixture]
-        weights = self.scale * np.array([mixture[site.name] for site in used], np.float32)
-        adapters = [stored_adapter(site) for site in used]
-        return _merged(dtype or self.clip.dtype, self.clip.image_params, adapters, weights)
+        return self.merged(
+            [stored_adapter(site) for site in used], [mixture[site.name] for site in used], dtype
+        )
+
+    def merged(
+        self,
+        adapters: Sequence[lora.Adapter],
+        weights: Sequence[Sequence[float]],
+        dtype: str | None = None,
+    ) -> PyTree:
+        scaled = self.scale * np.array(weights, np.float32)
+        return _merged(dtype or self.clip.dtype, self.clip.image_params, adapters, scaled)
+
+    def head(
+        self, mixture: Mixture, learned: Sequence[LearnedSite]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the projection that turn the final class token into an embedding.
+
+        CLIP-ReID's is the token itself, and beside it CLIP's projection of it.
+        """
+        same = np.eye(self.clip.image_tower.width, dtype=np.float32)
+        return np.zeros_like(same[0]), np.concatenate(
+            [same, self.clip.image_params["project"]["kernel"]]
+        )
+
+    def encoder(
+        self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
+    ) -> Encoder:
+        centre, projection = self.head(mixture, learned)
+        params = {
+            "tower": self.tower_params(mixture, learned, dtype),
+            "centre": centre,
+            "projection": projection,
+        }
+        return Encoder(self.clip.image_tower.clone(dtype=dtype or self.clip.dtype), params)
+
+    def embed(self, encoder: Encoder, images: Images) -> Float[np.ndarray, "images dimensions"]:
+        return self.features(Embedding(encoder.tower), encoder.params, images, "embedding")
 
     def features(
         self,
@@ -116,17 +144,17 @@ class AdapterMethod(Method):
 
         def batch_at(step: int) -> Batch:
             rows = plan.rows[step]
-            return Batch({"pixels": pixels[rows], "seeds": seeds[step]}, {"labels": site.labels[rows]})
+            return Batch(
+                {"pixels": pixels[rows], "seeds": seeds[step]}, {"labels": site.labels[rows]}
+            )
 
-        by_group = {group: factors * (own.rate if group == "adapter" else own.head_rate) for group in params}
-        return Stage(IMAGE_STAGE, objective, params, by_group, own.weight_decay, lambda: (frozen(), batch_at))
+        by_group = {
+            group: factors * (own.rate if group == "adapter" else own.head_rate) for group in params
+        }
+        return Stage(
+            IMAGE_STAGE, objective, params, by_group, own.weight_decay, lambda: (frozen(), batch_at)
+        )
 
 
 def stored_adapter(site: LearnedSite) -> lora.Adapter:
     return lora.from_arrays(site.read("adapter."))
-
-
-def to_unit_length(vectors: np.ndarray) -> np.ndarray:
-    """In place: a large gallery's vectors should not stand in memory twice."""
-    vectors /= np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-12)[:, None]
-    return vectors

@@ -3,20 +3,20 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 from ml_collections import ConfigDict
 
 from lreid_jax.data.images import Images
 from lreid_jax.data.site import Site
+from lreid_jax.models.clip import ImageTower
 from lreid_jax.models.weights import Network, Weights
 from lreid_jax.training.loop import Trainer
 
 # For each site that takes part, its adapter's weight in each block.
 Mixture = Mapping[str, Sequence[float]]
-Embedder = Callable[[Images], Float[np.ndarray, "images dimensions"]]
 
 
 class Lesson(NamedTuple):
@@ -25,6 +25,7 @@ class Lesson(NamedTuple):
     arrays: dict[str, np.ndarray]
     mixture: Mixture  # The one it was trained under.
     losses: dict[str, Float[np.ndarray, "steps"]]  # By stage.
+    twins: tuple[str, ...] = ()  # Earlier sites that it cannot be told from.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,13 @@ class LearnedSite:
 class Route(NamedTuple):
     site: str | None  # None if the images come from no learned site.
     mixture: Mixture
+
+
+class Encoder(NamedTuple):
+    """A merged model. An image's vector is `projection @ (final - centre)` at unit length."""
+
+    tower: ImageTower
+    params: PyTree  # "tower", "centre" and "projection".
 
 
 class Method(abc.ABC):
@@ -54,7 +62,9 @@ class Method(abc.ABC):
         """Loads all that `learn` needs, so that a fault shows before any training."""
 
     @abc.abstractmethod
-    def learn(self, site: Site, learned: Sequence[LearnedSite], trainer: Trainer, most_people: int) -> Lesson:
+    def learn(
+        self, site: Site, learned: Sequence[LearnedSite], trainer: Trainer, most_people: int
+    ) -> Lesson:
         """Heads are padded to `most_people`, so that the sites of a run share one compilation."""
 
     @abc.abstractmethod
@@ -62,5 +72,11 @@ class Method(abc.ABC):
         """One mixture for all of `images`."""
 
     @abc.abstractmethod
-    def embedder(self, mixture: Mixture, learned: Sequence[LearnedSite]) -> Embedder:
-        """Gives unit vectors. The empty mixture is the pretrained model."""
+    def encoder(
+        self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
+    ) -> Encoder:
+        """The empty mixture is the pretrained model. `dtype` replaces the config's precision."""
+
+    @abc.abstractmethod
+    def embed(self, encoder: Encoder, images: Images) -> Float[np.ndarray, "images dimensions"]:
+        """Unit vectors."""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+import numpy as np
+from jaxtyping import Array, Float, PyTree
 
 from lreid_jax.models.lora import Adapter
 from lreid_jax.models.transformer import Block, Dense, layer_norm
@@ -28,8 +29,9 @@ class ImageFeatures(NamedTuple):
     projected: Float[Array, "batch projection"]
 
 
-def normalise(pixels: UInt8[Array, "*shape"] | Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return (pixels.astype(jnp.float32) / 255 - PIXEL_MEAN) / PIXEL_STD
+def normalise(pixels: Array | np.ndarray) -> Float[Array, "*shape"]:
+    """From 8-bit values to what the tower takes."""
+    return (jnp.asarray(pixels, jnp.float32) / 255 - PIXEL_MEAN) / PIXEL_STD
 
 
 class ImageTower(nn.Module):
@@ -55,7 +57,7 @@ class ImageTower(nn.Module):
         x = Dense(self.width, self.dtype, use_bias=False, name="patches")(self.cut(images))
         init = nn.initializers.normal(self.width**-0.5)
         class_token = self.param("class_token", init, (self.width,))
-        x = jnp.concatenate([jnp.broadcast_to(class_token, (len(x), 1, self.width)), x], axis=1)
+        x = jnp.concatenate([jnp.broadcast_to(class_token, (x.shape[0], 1, self.width)), x], axis=1)
         x = layer_norm("first_norm")(x + self.param("positions", init, x.shape[1:]))
         tokens = []
         for index in range(self.blocks):
@@ -67,13 +69,18 @@ class ImageTower(nn.Module):
         projected = Dense(self.projection, self.dtype, use_bias=False, name="project")(final)
         return ImageFeatures(tokens[-2][:, 0], final, projected), tokens[:-1]
 
+    def run(
+        self, params: PyTree, images: Array, adapter: Adapter | None = None
+    ) -> tuple[ImageFeatures, list[Array]]:
+        return self.apply({"params": params}, images, adapter)  # type: ignore[return-value]
+
     def cut(self, images: Array) -> Float[Array, "batch patches pixels"]:
         """Patches as rows, channels first, so that their convolution is one fast product."""
         rows, columns = self.grid(*images.shape[1:3])
         offsets = jnp.arange(self.patch)
         images = images[:, self.stride * jnp.arange(rows)[:, None] + offsets]
         images = images[:, :, :, self.stride * jnp.arange(columns)[:, None] + offsets]
-        return images.transpose(0, 1, 3, 5, 2, 4).reshape(len(images), rows * columns, -1)
+        return images.transpose(0, 1, 3, 5, 2, 4).reshape(images.shape[0], rows * columns, -1)
 
 
 class TextTower(nn.Module):

@@ -32,7 +32,11 @@ IMAGE_NAMES = (
     ("blocks", "visual.transformer.resblocks", "vision_model.encoder.layers"),
     ("patches", "visual.conv1.weight", "vision_model.embeddings.patch_embedding.weight"),
     ("class_token", "visual.class_embedding", "vision_model.embeddings.class_embedding"),
-    ("positions", "visual.positional_embedding", "vision_model.embeddings.position_embedding.weight"),
+    (
+        "positions",
+        "visual.positional_embedding",
+        "vision_model.embeddings.position_embedding.weight",
+    ),
     ("first_norm", "visual.ln_pre", "vision_model.pre_layrnorm"),
     ("last_norm", "visual.ln_post", "vision_model.post_layernorm"),
     ("project", "visual.proj", "visual_projection.weight"),
@@ -54,7 +58,9 @@ class _Tower:
         self.open_clip = "visual.proj" in set(self.tensors)
         self.names = {row[0]: row[1 if self.open_clip else 2] for row in (*names, *BLOCK_NAMES)}
         prefix = self.names["blocks"] + "."
-        self.blocks = len({k[len(prefix) :].split(".")[0] for k in self.tensors if prefix == k[: len(prefix)]})
+        self.blocks = len(
+            {k[len(prefix) :].split(".")[0] for k in self.tensors if prefix == k[: len(prefix)]}
+        )
 
     def read(self, key: str) -> np.ndarray:
         try:
@@ -73,13 +79,18 @@ class _Tower:
         key = prefix + self.names[name]
         if key.endswith("in_proj"):
             part = ("query", "key", "value").index(name)
-            weight, bias = (np.split(self.read(f"{key}_{x}"), 3)[part].copy() for x in ("weight", "bias"))
+            weight, bias = (
+                np.split(self.read(f"{key}_{x}"), 3)[part].copy() for x in ("weight", "bias")
+            )
         else:
             weight, bias = self.read(f"{key}.weight"), self.read(f"{key}.bias")
         return {"scale" if weight.ndim == 1 else "kernel": weight, "bias": bias}
 
     def shared_params(self) -> PyTree:
-        params: PyTree = {"last_norm": self.layer("last_norm"), "project": {"kernel": self["project"]}}
+        params: PyTree = {
+            "last_norm": self.layer("last_norm"),
+            "project": {"kernel": self["project"]},
+        }
         for index in range(self.blocks):
             prefix = f"{self.names['blocks']}.{index}."
             params[f"block_{index}"] = {name: self.layer(name, prefix) for name, *_ in BLOCK_NAMES}
@@ -105,7 +116,9 @@ class Clip:
         tower = _Tower(self.weights, IMAGE_NAMES)
         patch = tower["patches"].shape[-1]
         if min(self.size) < patch:
-            raise LreidError(f"height and width must be at least {patch}, the backbone's patch size")
+            raise LreidError(
+                f"height and width must be at least {patch}, the backbone's patch size"
+            )
         return ImageTower(**tower.shape(), patch=patch, stride=self.stride, dtype=self.dtype)  # type: ignore[arg-type]
 
     @functools.cached_property
@@ -149,7 +162,9 @@ def prompt_tokens(weights: Weights) -> list[int]:
     try:
         tokenizer = CLIPTokenizer.from_pretrained(pin.source, revision=pin.revision or "main")
     except (OSError, ValueError) as error:
-        raise LreidError(f"no tokenizer in {pin.source} ({first_line(error)}); {way_out}") from error
+        raise LreidError(
+            f"no tokenizer in {pin.source} ({first_line(error)}); {way_out}"
+        ) from error
     tokens: list[int] = tokenizer(PROMPT)["input_ids"]
     # Without its files, transformers builds an empty tokenizer and raises nothing.
     if len(tokens) != PROMPT_LENGTH or tokenizer.unk_token_id in tokens[1:-1]:
@@ -170,7 +185,9 @@ def draw_clip(width: int = 128, text_width: int = 64, blocks: int = 2) -> dict[s
     }
     layers: dict[str, tuple[int, ...]]
     layers = {"visual.ln_pre.": (width,), "visual.ln_post.": (width,), "ln_final.": (text_width,)}
-    for (tower, d), index in itertools.product((("visual.", width), ("", text_width)), range(blocks)):
+    for (tower, d), index in itertools.product(
+        (("visual.", width), ("", text_width)), range(blocks)
+    ):
         block = {
             "ln_1.": (d,),
             "ln_2.": (d,),
@@ -184,7 +201,9 @@ def draw_clip(width: int = 128, text_width: int = 64, blocks: int = 2) -> dict[s
         shapes |= {f"{layer}weight": shape, f"{layer}bias": shape[:1]}
     rng = np.random.default_rng(0)
     return {
-        name: rng.normal(len(shape) == 1 and name.endswith("weight"), 0.05, shape).astype(np.float32)
+        name: rng.normal(len(shape) == 1 and name.endswith("weight"), 0.05, shape).astype(
+            np.float32
+        )
         for name, shape in shapes.items()
     }
 

@@ -122,7 +122,13 @@ def inception_params(weights: Weights) -> PyTree:
         try:
             kernel, scale, bias, mean, variance = (
                 weights.tensors[f"{conv.name}.{part}"]
-                for part in ("conv.weight", "bn.weight", "bn.bias", "bn.running_mean", "bn.running_var")
+                for part in (
+                    "conv.weight",
+                    "bn.weight",
+                    "bn.bias",
+                    "bn.running_mean",
+                    "bn.running_var",
+                )
             )
         except KeyError as error:
             raise LreidError(

@@ -48,7 +48,9 @@ class _File(Mapping[str, np.ndarray]):
         try:
             self._file = safetensors.safe_open(path, "numpy")
         except safetensors.SafetensorError as error:
-            raise LreidError(f"{path} is not a whole safetensors file; download it again") from error
+            raise LreidError(
+                f"{path} is not a whole safetensors file; download it again"
+            ) from error
         self._names = frozenset(self._file.keys())
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -71,7 +73,9 @@ def load_weights(
         tensors = network.draw()
         content = safetensors.numpy.save(tensors)
         digest = hashlib.sha256(content).hexdigest()
-        return Weights(Pin(source, f"{network.setting}.safetensors", None, digest), tensors, content)
+        return Weights(
+            Pin(source, f"{network.setting}.safetensors", None, digest), tensors, content
+        )
     names = (pin.file,) if pin else network.file_names
     revision = None
     folder = model_folder if source == RANDOM and model_folder else Path(source).expanduser()

@@ -26,10 +26,16 @@ def _table(title: str, rows: Table) -> str:
 
 def report_page(results: Mapping[str, Any]) -> str:
     data = [["people / images", "train", "query", "gallery", "fingerprint"]] + [
-        [name, *(f"{x['people']:,} / {x['images']:,}" for x in site["counts"].values()), site["fingerprint"]]
+        [
+            name,
+            *(f"{x['people']:,} / {x['images']:,}" for x in site["counts"].values()),
+            site["fingerprint"],
+        ]
         for name, site in results["data"].items()
     ]
-    settings = [[key, json.dumps(value, ensure_ascii=False)] for key, value in results["settings"].items()]
+    settings = [
+        [key, json.dumps(value, ensure_ascii=False)] for key, value in results["settings"].items()
+    ]
     parts = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',

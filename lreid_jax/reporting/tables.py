@@ -10,7 +10,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """The first column to the left, the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
     )
 
 
@@ -37,7 +38,11 @@ def score_table(results: Mapping[str, Any]) -> Table:
 def remarks(results: Mapping[str, Any]) -> list[str]:
     """The lifelong metrics, and how each score was made."""
     names = ("forgetting", "backward_transfer", "forward_transfer")
-    values = [f"{name.replace('_', ' ')} {results[name]:.1f}" for name in names if results[name] is not None]
+    values = [
+        f"{name.replace('_', ' ')} {results[name]:.1f}"
+        for name in names
+        if results[name] is not None
+    ]
     lines = [f"Method {results['method']}" + (f"; in mAP, {', '.join(values)}." if values else ".")]
     sets_by_rule: dict[str, list[str]] = {}
     for name, score in results["steps"][-1]["scores"].items():
@@ -50,7 +55,9 @@ def rules_of(score: Mapping[str, Any]) -> str:
     if score["reranked"]:
         rules.append("re-ranked")
     if score["skipped"]:
-        rules.append(f"{score['skipped']:,} of {score['queries']:,} queries skipped, having no match")
+        rules.append(
+            f"{score['skipped']:,} of {score['queries']:,} queries skipped, having no match"
+        )
     return "; ".join(rules)
 
 

@@ -16,6 +16,8 @@ SCHEDULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def temperatures(schedule: str, span: float, floor: float, blocks: int) -> Float[np.ndarray, "blocks"]:
+def temperatures(
+    schedule: str, span: float, floor: float, blocks: int
+) -> Float[np.ndarray, "blocks"]:
     depth = np.arange(1, blocks + 1) / blocks
     return (span * SCHEDULES[schedule](depth) + floor).astype(np.float32)

@@ -48,7 +48,8 @@ def squared_distance(first: Gaussian, second: Gaussian) -> Float[Array, ""]:
 
 @jax.jit
 def mixture_weights(
-    distances: Float[Array | np.ndarray, "domains"], temperatures: Float[Array | np.ndarray, "blocks"]
+    distances: Float[Array | np.ndarray, "domains"],
+    temperatures: Float[Array | np.ndarray, "blocks"],
 ) -> Float[Array, "domains blocks"]:
     """Each block's softmax over the domains. `distances` are not squared."""
     return jax.nn.softmax(-distances[:, None] / temperatures, axis=0)

@@ -2,10 +2,12 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import jax
 from jaxtyping import PyTree
 
+from lreid_jax import files
 from lreid_jax.errors import LreidError, first_line
 
 FORMAT = 1
@@ -16,7 +18,7 @@ def saved_steps(folder: Path) -> int:
     return max((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), default=0)
 
 
-def _manager(folder: Path):  # type: ignore[no-untyped-def]
+def _manager(folder: Path) -> Any:
     import orbax.checkpoint as ocp
 
     logging.getLogger("absl").setLevel(logging.CRITICAL)
@@ -49,12 +51,10 @@ def restore(folder: Path, step: int, like: PyTree) -> PyTree:
 
     try:
         with _manager(folder) as manager:
-            found = manager.restore(step, args=args.Composite(meta=args.JsonRestore())).meta["format"]
-            if found != FORMAT:
-                raise LreidError(
-                    f"{folder} has format {found} and this release reads format {FORMAT}; "
-                    "upgrade lreid_jax"
-                )
+            found = manager.restore(step, args=args.Composite(meta=args.JsonRestore())).meta[
+                "format"
+            ]
+            files.require_format(folder, found, FORMAT)
             wanted = args.Composite(state=args.StandardRestore(jax.device_get(like)))
             return manager.restore(step, args=wanted).state
     except (OSError, ValueError, KeyError) as error:

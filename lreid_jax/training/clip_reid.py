@@ -30,11 +30,14 @@ class PromptObjective:
     def __call__(self, frozen: PyTree, slots: Array) -> Float[Array, "people d"]:
         return jnp.asarray(self.tower.apply({"params": frozen}, slots))
 
-    def losses(self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree) -> dict[str, Array]:
+    def losses(
+        self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree
+    ) -> dict[str, Array]:
         logits = losses.similarities(whole["features"], encoded[whole["person"]])
+        pairs = whole["real"][:, None] & whole["real"]
         return {
-            "image-to-text": losses.contrastive(logits, whole["person"], whole["real"]),
-            "text-to-image": losses.contrastive(logits.T, whole["person"], whole["real"]),
+            "image-to-text": losses.contrastive(logits, whole["person"], pairs),
+            "text-to-image": losses.contrastive(logits.T, whole["person"], pairs),
         }
 
 
@@ -50,22 +53,24 @@ class AdapterObjective:
 
     def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> ImageFeatures:
         images = self.augment(shard["pixels"], shard["seeds"])
-        features: ImageFeatures
-        features, _ = self.tower.apply({"params": frozen["tower"]}, images, self.adapter(params, frozen))  # type: ignore[assignment]
-        return features
+        return self.tower.run(frozen["tower"], images, self.adapter(params, frozen))[0]
 
 
 class ImageObjective(AdapterObjective):
     """Stage 2: identity, triplet and, given the prompts' features, image-to-text losses."""
 
-    def losses(self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree) -> dict[str, Array]:
+    def losses(
+        self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree
+    ) -> dict[str, Array]:
         labels, classes = whole["labels"], frozen["classes"]
 
         def identity(name: str) -> Array:
             # The necks serve only this loss and are dropped after, so they keep no running mean.
             head = params["heads"][name]
             neck = losses.batch_norm(getattr(encoded, name)) * head["scale"]
-            return losses.cross_entropy(losses.similarities(neck, head["classifier"]), labels, classes)
+            return losses.cross_entropy(
+                losses.similarities(neck, head["classifier"]), labels, classes
+            )
 
         terms = {
             "identity": IDENTITY_WEIGHT * jnp.stack([identity(name) for name in HEADS]).sum(),

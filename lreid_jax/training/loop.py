@@ -55,7 +55,10 @@ class Trainer:
 
     def train(self, stage: Stage) -> Trained:
         folder = self.folder / stage.name
-        state = {"params": stage.params, "moments": optimiser(stage.weight_decay).init(stage.params)}
+        state = {
+            "params": stage.params,
+            "moments": optimiser(stage.weight_decay).init(stage.params),
+        }
         losses = np.zeros(stage.steps, np.float32)
         if start := checkpoints.saved_steps(folder):
             state = checkpoints.restore(folder, start, state | {"losses": losses})
@@ -67,15 +70,22 @@ class Trainer:
         # Through the host, because the step overwrites the arrays it is given.
         state, frozen = devices.replicate((jax.tree.map(np.array, state), frozen))
         label = f"{self.site}: {stage.name}"
-        batches = progress.bar(prefetch(batch_at, start, stage.steps), label, stage.steps, "step", start)
+        batches = progress.bar(
+            prefetch(batch_at, start, stage.steps), label, stage.steps, "step", start
+        )
         unread: collections.deque[tuple[int, dict[str, Array]]] = collections.deque()
         saved_at = time.monotonic()
         with batches:
             for step, batch in enumerate(batches, start):
                 rates = {group: np.float32(rate[step]) for group, rate in stage.rates.items()}
-                state, terms = take_step(stage.objective, stage.weight_decay, state, frozen, batch, rates)
+                state, terms = take_step(
+                    stage.objective, stage.weight_decay, state, frozen, batch, rates
+                )
                 unread.append((step, terms))
-                saving = step + 1 == stage.steps or time.monotonic() - saved_at >= self.checkpoint_seconds
+                saving = (
+                    step + 1 == stage.steps
+                    or time.monotonic() - saved_at >= self.checkpoint_seconds
+                )
                 while len(unread) > (0 if saving else STEPS_IN_FLIGHT):
                     done, terms = unread.popleft()
                     losses[done] = self._finite_total(stage, done, terms)

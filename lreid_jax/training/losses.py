@@ -18,10 +18,6 @@ def batch_norm(x: Float[Array, "batch d"]) -> Float[Array, "batch d"]:
     return (x - x.mean(axis=0)) * jax.lax.rsqrt(x.var(axis=0) + 1e-5)
 
 
-def unit(x: Float[Array, "*rows d"]) -> Float[Array, "*rows d"]:
-    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-12)
-
-
 def cross_entropy(
     logits: Float[Array, "batch slots"],
     labels: Int[Array, "batch"],
@@ -45,15 +41,19 @@ def triplet(
     farthest_positive = jnp.where(same & ~jnp.eye(len(x), dtype=bool), squared, 0).max(axis=1)
     nearest_negative = jnp.where(same, -MASKED, squared).min(axis=1)
     # The floor keeps the root's gradient finite for a repeated image.
-    positive, negative = jnp.sqrt(jnp.maximum(jnp.stack([farthest_positive, nearest_negative]), 1e-12))
+    positive, negative = jnp.sqrt(
+        jnp.maximum(jnp.stack([farthest_positive, nearest_negative]), 1e-12)
+    )
     return jax.nn.relu(positive - negative + margin).mean()
 
 
 def contrastive(
-    logits: Float[Array, "batch batch"], labels: Int[Array, "batch"], real: Bool[Array, "batch"]
+    logits: Float[Array, "batch batch"],
+    labels: Int[Array, "batch"],
+    pairs: Bool[Array, "batch batch"],
 ) -> Float[Array, ""]:
-    """Supervised contrastive loss along the rows, over the `real` part of a padded batch."""
-    log_probabilities = jax.nn.log_softmax(jnp.where(real, logits, MASKED))
-    positive = (labels[:, None] == labels) & real
+    """Supervised contrastive loss along the rows. Only `pairs` take part."""
+    log_probabilities = jax.nn.log_softmax(jnp.where(pairs, logits, MASKED))
+    positive = (labels[:, None] == labels) & pairs
     per_row = jnp.sum(positive * log_probabilities, axis=1) / jnp.maximum(positive.sum(axis=1), 1)
-    return -jnp.sum(per_row * real) / real.sum()
+    return -per_row.sum() / positive.any(axis=1).sum()

@@ -19,7 +19,9 @@ class Objective(Protocol):
     def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> PyTree:
         """The costly part, on one device's rows."""
 
-    def losses(self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree) -> dict[str, Array]:
+    def losses(
+        self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree
+    ) -> dict[str, Array]:
         """The terms of the loss, from the rows of all devices."""
 
 

@@ -12,7 +12,9 @@ from lreid_jax.errors import LreidError
 
 SOURCES = ("market1501", "dukemtmc", "msmt17")
 STEP_COUNTS = (5, 10)
-NAME = NamePattern(r"(?P<identity>\d+)_\d_(?P<camera>\d+)_", "0012_0_03_004.jpg (person 12, camera 3)")
+NAME = NamePattern(
+    r"(?P<identity>\d+)_\d_(?P<camera>\d+)_", "0012_0_03_004.jpg (person 12, camera 3)"
+)
 
 
 def _read(folder: Folder) -> Site:
@@ -28,7 +30,9 @@ def official_step(site: Site, folder: Folder, step: int, steps: int) -> np.ndarr
     lines = [line for line in path.read_text().splitlines() if line.strip()]
     if len(lines) != steps:
         raise LreidError(f"{path} has {len(lines)} steps, not {steps}; restore the official file")
-    people = {f"train/{int(number)}" for number in re.findall(r"\d+", lines[step - 1].partition(":")[2])}
+    people = {
+        f"train/{int(number)}" for number in re.findall(r"\d+", lines[step - 1].partition(":")[2])
+    }
     return site.train[np.array([site.identities[row] in people for row in site.train], bool)]
 
 

@@ -64,7 +64,9 @@ def _read(folder: Folder, boxes: str) -> Site:
     return site_of("cuhk03", source, entries, protocol)
 
 
-def _benchmark(name: str, boxes: str, train: int, gallery: int, variant_of: str | None) -> Benchmark:
+def _benchmark(
+    name: str, boxes: str, train: int, gallery: int, variant_of: str | None
+) -> Benchmark:
     official: tuple[Count, Count, Count] = ((767, train), (700, 1400), (700, gallery))
     return Benchmark(
         name,

@@ -36,7 +36,10 @@ def _recognise(folder: Folder) -> bool:
         _in_own_folders(folder)
         or set_in_market_folders(folder) == "cuhk_sysu"
         or (folder.has("Image", "annotation") and Folder(folder / "Image").has("SSM"))
-        or (folder.has("cropped_images") and (folder.has("annotation") or "sysu" in folder.path.name.lower()))
+        or (
+            folder.has("cropped_images")
+            and (folder.has("annotation") or "sysu" in folder.path.name.lower())
+        )
     )
 
 
@@ -62,9 +65,14 @@ def _training(variables: Mapping[str, Any]) -> list[Appearance]:
 def _testing(variables: Mapping[str, Any]) -> list[Appearance]:
     found = []
     for case in _structs(variables["TestG50"]):
-        for part, item in [(QUERY, case["Query"]), *((GALLERY, x) for x in _structs(case["Gallery"]))]:
+        for part, item in [
+            (QUERY, case["Query"]),
+            *((GALLERY, x) for x in _structs(case["Gallery"])),
+        ]:
             if np.size(item["idlocate"]):
-                found.append(_appearance(case["Query"]["idname"], item["imname"], item["idlocate"], part))
+                found.append(
+                    _appearance(case["Query"]["idname"], item["imname"], item["idlocate"], part)
+                )
     return found
 
 
@@ -106,10 +114,16 @@ def _read(folder: Folder) -> Site:
     elif folder.has("cropped_images"):
         _collect_named_crops(collector)
     else:
-        collector.entries = [Entry(_crop_name(a), a.identity, None, a.part) for a in _annotated(folder)]
+        collector.entries = [
+            Entry(_crop_name(a), a.identity, None, a.part) for a in _annotated(folder)
+        ]
         source = functools.partial(_read_crop, Folder(folder / "Image") / "SSM")
-    crops = collections.Counter(entry.identity for entry in collector.entries if entry.part == TRAIN)
-    collector.entries = [e for e in collector.entries if e.part != TRAIN or crops[e.identity] >= MIN_CROPS]
+    crops = collections.Counter(
+        entry.identity for entry in collector.entries if entry.part == TRAIN
+    )
+    collector.entries = [
+        e for e in collector.entries if e.part != TRAIN or crops[e.identity] >= MIN_CROPS
+    ]
     site = collector.site(PROTOCOL)
     return site.replace(images=Images(site.images.names, source)) if source else site
 

@@ -23,7 +23,9 @@ def _recognise(folder: Folder) -> bool:
 
 def _read(folder: Folder, with_val: bool) -> Site:
     collector = Collector(folder)
-    lists = {"train": TRAIN, "query": QUERY, "gallery": GALLERY} | ({"val": TRAIN} if with_val else {})
+    lists = {"train": TRAIN, "query": QUERY, "gallery": GALLERY} | (
+        {"val": TRAIN} if with_val else {}
+    )
     for name, part in lists.items():
         side = "train" if part == TRAIN else "test"
         inside = folder.spell(f"mask_{side}_v2" if is_blurred(folder) else side)

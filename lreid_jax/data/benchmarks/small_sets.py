@@ -51,7 +51,9 @@ def _probe_against_gallery(site: Site, halves: list[set[str]]) -> Site:
     """Takes each training half out of the split that the folders give."""
     parts = site.parts
     return _with_splits(
-        site, halves, lambda rows: [Split(*(np.intersect1d(rows, parts[p]) for p in (QUERY, GALLERY)))]
+        site,
+        halves,
+        lambda rows: [Split(*(np.intersect1d(rows, parts[p]) for p in (QUERY, GALLERY)))],
     )
 
 
@@ -70,7 +72,9 @@ def _read_viper(folder: Folder) -> Site:
 
 def _read_cuhk01(folder: Folder) -> Site:
     collector = Collector(folder)
-    collector.add("", SHOT_NAME, change=lambda e: e._replace(camera="a" if e.camera in ("1", "2") else "b"))
+    collector.add(
+        "", SHOT_NAME, change=lambda e: e._replace(camera="a" if e.camera in ("1", "2") else "b")
+    )
     return _both_directions(collector.site(f"{SEEDED}, each in both directions"))
 
 
@@ -84,7 +88,10 @@ def _read_prid(folder: Folder) -> Site:
 
 
 def _grid_halves(variables: Mapping[str, Any]) -> list[set[str]]:
-    return [{str(int(x)) for x in np.ravel(list(split.values())[2])} for split in variables["trainIdxAll"]]
+    return [
+        {str(int(x)) for x in np.ravel(list(split.values())[2])}
+        for split in variables["trainIdxAll"]
+    ]
 
 
 def _read_grid(folder: Folder) -> Site:
@@ -94,7 +101,9 @@ def _read_grid(folder: Folder) -> Site:
     if folder.has("features_and_partitions.mat"):
         halves = read_mat(folder / "features_and_partitions.mat", "the splits", _grid_halves)
         return _probe_against_gallery(collector.site("the official splits"), halves)
-    halves = _drawn_halves(entry.identity for entry in collector.entries if entry.identity != BACKGROUND)
+    halves = _drawn_halves(
+        entry.identity for entry in collector.entries if entry.identity != BACKGROUND
+    )
     protocol = f"{SEEDED}, not the official splits (features_and_partitions.mat is absent)"
     return _probe_against_gallery(collector.site(protocol), halves)
 
@@ -106,7 +115,11 @@ def _read_ilids(folder: Folder) -> Site:
     rng = np.random.default_rng(1)
 
     def splits_of(rows: np.ndarray) -> list[Split]:
-        pairs = [rng.permutation(rows[own])[:2] for own in rows_by_label(site.people[rows]) if len(own) > 1]
+        pairs = [
+            rng.permutation(rows[own])[:2]
+            for own in rows_by_label(site.people[rows])
+            if len(own) > 1
+        ]
         return [Split(as_rows(pair[0] for pair in pairs), as_rows(pair[1] for pair in pairs))]
 
     return _with_splits(site, _drawn_halves(site.identities), splits_of)
@@ -120,7 +133,9 @@ def _read_cuhk02(folder: Folder) -> Site:
             paths = collector.images(f"{folder.spell(pair)}/{views.spell(view)}")
             collector.entries += [
                 entry._replace(identity=f"{pair}/{entry.identity}", camera=view)
-                for entry in collector.parse(paths, FIRST_FIELD_NAME, test_part if pair == "P5" else TRAIN)
+                for entry in collector.parse(
+                    paths, FIRST_FIELD_NAME, test_part if pair == "P5" else TRAIN
+                )
             ]
     return collector.site("P1 to P4 train, P5 tests")
 
@@ -149,7 +164,9 @@ def _is_grid(folder: Folder) -> bool:
     )
 
 
-VIPER = Benchmark("viper", "cam_a/ and cam_b/", _is_viper, _read_viper, ((316, 632), (316, 316), (316, 316)))
+VIPER = Benchmark(
+    "viper", "cam_a/ and cam_b/", _is_viper, _read_viper, ((316, 632), (316, 316), (316, 316))
+)
 PRID = Benchmark(
     "prid",
     "single_shot/ with cam_a/ and cam_b/",
@@ -157,27 +174,35 @@ PRID = Benchmark(
     _read_prid,
     ((100, 200), (100, 100), (649, 649)),
 )
-GRID = Benchmark("grid", "probe/ and gallery/", _is_grid, _read_grid, ((125, 250), (125, 125), (126, 900)))
+GRID = Benchmark(
+    "grid", "probe/ and gallery/", _is_grid, _read_grid, ((125, 250), (125, 125), (126, 900))
+)
 ILIDS = Benchmark(
     "ilids",
     "Persons/",
-    lambda folder: folder.has("Persons") and _mostly(Folder(folder / "Persons").names, SHOT_NAME.parse),
+    lambda folder: (
+        folder.has("Persons") and _mostly(Folder(folder / "Persons").names, SHOT_NAME.parse)
+    ),
     _read_ilids,
     ((59, None), (60, 60), (60, 60)),
 )
 CUHK01 = Benchmark(
     "cuhk01",
     "images named like 0001001.png, and is called campus",
-    lambda folder: folder.path.name.lower() in ("campus", "cuhk01") and _mostly(folder.names, SHOT_NAME.parse),
+    lambda folder: (
+        folder.path.name.lower() in ("campus", "cuhk01") and _mostly(folder.names, SHOT_NAME.parse)
+    ),
     _read_cuhk01,
     ((485, 1940), (486, 972), (486, 972)),
 )
 CUHK02 = Benchmark(
     "cuhk02",
     "P1/ to P5/, each with cam1/ and cam2/",
-    lambda folder: folder.has("P1", "P2", "P3", "P4", "P5")
-    and not folder.has("P6")
-    and Folder(folder / "P5").has("cam1", "cam2"),
+    lambda folder: (
+        folder.has("P1", "P2", "P3", "P4", "P5")
+        and not folder.has("P6")
+        and Folder(folder / "P5").has("cam1", "cam2")
+    ),
     _read_cuhk02,
     ((1577, 6308), (239, 478), (239, 478)),
 )

@@ -1,0 +1,224 @@
+"""The `lreid` commands: each parses its arguments, calls the function of its name and prints."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import lreid_jax
+from lreid_jax.cli import output
+from lreid_jax.cli.process import run_process
+from lreid_jax.errors import LreidError
+
+Argument = tuple[str, dict[str, Any]]
+
+
+def argument(name: str, help: str, **options: Any) -> Argument:
+    return name, {"help": help, **options}
+
+
+SITE_HELP = (
+    "a benchmark's folder or name, a folder with a subfolder per person, a folder of "
+    "Market-style names, or a CSV list with the columns path,identity[,camera][,split]"
+)
+MODEL = argument("model", "a model folder", metavar="MODEL")
+SITE = argument("site", SITE_HELP, metavar="SITE")
+DATA = argument("data", SITE_HELP, metavar="SITE")
+IMAGES = argument("images", "an image, a folder with its subfolders, or a list", metavar="IMAGES")
+GALLERY = argument("--gallery", "the gallery's folder", metavar="DIR", required=True)
+NAMED = argument("--site", "use this learned site, and skip recognition", metavar="N")
+BATCH = argument("--batch-size", "images at a time (default: 32)", metavar="N", type=int)
+
+SETTINGS_HELP = """\
+Any setting can be changed with --config.NAME=VALUE (see docs/configs.md), such as:
+  --config.camera_rule=false      count matches from the query's own camera too
+  --config.skip_unreadable=true   leave out damaged images instead of stopping
+  --config.data_root=DIR          where benchmarks are looked for by name
+  --config.backbone=DIR           where the pretrained weights are, without the Hub"""
+
+
+class Command(NamedTuple):
+    help: str
+    arguments: list[Argument]
+    text: Callable[[Any], str]
+    takes_settings: bool = True
+
+
+COMMANDS = {
+    "check": Command("find every problem of a site before training", [SITE], output.check),
+    "learn": Command(
+        "add a site to a model, creating the model if absent; the same command again resumes",
+        [
+            MODEL,
+            SITE,
+            argument("--name", "what the model calls this site", metavar="N", required=True),
+            argument(
+                "--config",
+                "a config's name or file (default: the model's own, or `default`)",
+                metavar="C",
+            ),
+            argument("--method", "the method of a new model (default: the config's)", metavar="M"),
+        ],
+        output.learn,
+    ),
+    "evaluate": Command(
+        "score a model on a site's test people, in percent",
+        [
+            MODEL,
+            DATA,
+            NAMED,
+            BATCH,
+            argument(
+                "--rerank", "apply k-reciprocal re-ranking", action="store_true", default=None
+            ),
+        ],
+        output.evaluate,
+    ),
+    "embed": Command(
+        "write the images' unit vectors, sorted by path",
+        [
+            MODEL,
+            IMAGES,
+            argument(
+                "--out",
+                "gets the arrays names, embeddings and space",
+                metavar="F.npz",
+                required=True,
+            ),
+            argument("--like", "embed into the space of this .npz file or gallery", metavar="PATH"),
+            NAMED,
+            BATCH,
+        ],
+        output.embed,
+    ),
+    "route": Command("say which site the images come from", [MODEL, IMAGES, BATCH], output.route),
+    "index": Command(
+        "create or extend a gallery", [MODEL, IMAGES, GALLERY, NAMED, BATCH], output.gallery
+    ),
+    "unindex": Command(
+        "erase images from a gallery",
+        [
+            argument(
+                "paths", "indexed images or folders; they need not exist", metavar="PATH", nargs="+"
+            ),
+            GALLERY,
+        ],
+        output.gallery,
+        takes_settings=False,
+    ),
+    "search": Command(
+        "find the nearest gallery images",
+        [
+            MODEL,
+            IMAGES,
+            GALLERY,
+            argument(
+                "--top", "matches for each image (default: 10)", metavar="K", type=int, default=10
+            ),
+            argument("--picture", "also draw the matches", metavar="F.png"),
+            BATCH,
+        ],
+        output.search,
+    ),
+    "calibrate": Command(
+        'set a gallery\'s "no match" threshold from a labelled site of the same cameras',
+        [
+            MODEL,
+            DATA,
+            GALLERY,
+            argument(
+                "--false-accept",
+                "the share of strangers' queries that may match, such as 0.01",
+                metavar="RATE",
+                type=float,
+                required=True,
+            ),
+            BATCH,
+        ],
+        output.gallery,
+    ),
+    "export": Command(
+        "write one site's merged model for use elsewhere",
+        [
+            MODEL,
+            argument("--site", "the learned site", metavar="N", required=True),
+            argument("--format", "onnx, stablehlo or transformers", metavar="F", required=True),
+            argument(
+                "--out",
+                "a new file, or a new folder for transformers",
+                metavar="PATH",
+                required=True,
+            ),
+        ],
+        output.export,
+    ),
+    "sites": Command("list a model's sites", [MODEL], output.sites, takes_settings=False),
+    "remove": Command(
+        "delete a site from a model",
+        [
+            MODEL,
+            argument("name", "the learned site", metavar="N"),
+            argument("--yes", "really delete it", action="store_true"),
+        ],
+        lambda _: "Removed.",
+        takes_settings=False,
+    ),
+    "prepare": Command(
+        "write a site as a TFDS dataset, to train from a bucket",
+        [SITE, argument("--out", "a new folder, local or gs://", metavar="DIR", required=True)],
+        output.check,
+    ),
+    "draw": Command(
+        "write four sites of drawn pedestrians to practise on",
+        [argument("out", "a new folder", metavar="DIR")],
+        "\n".join,
+    ),
+}
+# Options that are short for a setting.
+SHORTHANDS = {"batch_size": "embed_batch_size", "rerank": "rerank"}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lreid",
+        description="Lifelong person re-identification: one model for camera site after camera site.",
+        epilog="`lreid COMMAND --help` says more. For a whole experiment: python -m lreid_jax.main --help",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        own = commands.add_parser(
+            name,
+            help=command.help,
+            description=f"{command.help[0].upper()}{command.help[1:]}.",
+            epilog=SETTINGS_HELP if command.takes_settings else None,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        for flag, options in command.arguments:
+            own.add_argument(flag, **options)
+        own.add_argument("--json", action="store_true", help="print only JSON on standard output")
+    return parser
+
+
+def dispatch(arguments: Sequence[str]) -> int:
+    from lreid_jax.settings import take_flags
+
+    overrides, rest = take_flags(arguments)
+    options = vars(_parser().parse_args(rest))
+    name, as_json = options.pop("command"), options.pop("json")
+    for option, setting in SHORTHANDS.items():
+        if (value := options.pop(option, None)) is not None:
+            overrides[setting] = value
+    if COMMANDS[name].takes_settings:
+        options["overrides"] = overrides
+    elif overrides:
+        raise LreidError(f"`lreid {name}` takes no --config settings; leave them out")
+    result = getattr(lreid_jax, name)(**options)
+    if name == "embed":
+        result = output.embedding_summary(result, options["out"])
+    print(json.dumps(result) if as_json else COMMANDS[name].text(result))
+    return 1 if name == "check" and result["errors"] else 0
+
+
+def main() -> None:
+    sys.exit(run_process(lambda: dispatch(sys.argv[1:])))

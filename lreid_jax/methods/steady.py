@@ -1,0 +1,179 @@
+"""`steady`: each site keeps the model it was learned with, so nothing is ever forgotten.
+
+A recognised site gets its own adapter alone, and an unknown one the average of all.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from lreid_jax import devices
+from lreid_jax.data import sampling
+from lreid_jax.data.images import Images
+from lreid_jax.data.site import Site
+from lreid_jax.errors import LreidError
+from lreid_jax.methods.adapters import CLASS_MULTIPLE, IMAGE_STAGE, AdapterMethod, stored_adapter
+from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route
+from lreid_jax.models import lora
+from lreid_jax.models.clip_weights import CLIP
+from lreid_jax.models.features import ClassToken, MeanPatch
+from lreid_jax.selection import recognition
+from lreid_jax.selection.recognition import Signature
+from lreid_jax.training.loop import Trainer
+from lreid_jax.training.proxies import ProxyObjective
+
+HELD_OUT_SHARE = 0.25
+IMAGES_PER_PROXY = 2
+IMAGES_PER_WHITENED_PERSON = 5
+
+
+class Steady(AdapterMethod):
+    networks = (CLIP,)
+    fixed_settings = ("lora.", "recognition.block")
+
+    def prepare(self) -> None:
+        blocks, _ = self.clip.image_tower.blocks, self.clip.image_params
+        if self.own.recognition.block >= blocks:
+            raise LreidError(
+                f"steady.recognition.block must be below the backbone's {blocks} blocks"
+            )
+
+    def learn(
+        self, site: Site, learned: Sequence[LearnedSite], trainer: Trainer, most_people: int
+    ) -> Lesson:
+        tower, own = self.clip.image_tower, self._alone(site.name)
+        carried = self.own.start == "previous" and learned
+        start = stored_adapter(learned[-1]) if carried else self.new_adapter(learned)
+        proxies = devices.pad_rows(
+            self._proxies(site, learned, start), devices.round_up(most_people, CLASS_MULTIPLE)
+        )
+        frozen = {
+            "classes": np.int32(site.classes),
+            "weights": self.scale * np.float32(own[site.name]),
+            "tower": self._plain,
+        }
+        objective = ProxyObjective(tower, self.augmentation)
+        stage = self.image_stage(
+            site, learned, objective, {"adapter": start, "proxies": proxies}, lambda: frozen
+        )
+        params, losses = trainer.train(stage)
+
+        signature, held_out = self._signature(site, learned)
+        twins = recognition.find_twins(
+            [_stored_signature(other) for other in learned], signature, held_out
+        )
+        arrays = lora.to_arrays(params["adapter"]) | self._whitening(
+            site, learned, params["adapter"]
+        )
+        arrays |= {f"signature.{name}": value for name, value in signature._asdict().items()}
+        return Lesson(
+            arrays, own, {IMAGE_STAGE: losses}, tuple(learned[index].name for index in twins)
+        )
+
+    def route(self, images: Images, learned: Sequence[LearnedSite]) -> Route:
+        sample = sampling.seeded_sample(len(images), self.own.recognition.probe_images)
+        found = recognition.recognise(
+            [_stored_signature(site) for site in learned], self._looks(images.take(sample))
+        )
+        if found is not None:
+            return Route(learned[found].name, learned[found].mixture)
+        return Route(
+            None, {site.name: [1 / len(learned)] * self.clip.image_tower.blocks for site in learned}
+        )
+
+    def head(
+        self, mixture: Mixture, learned: Sequence[LearnedSite]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not mixture:
+            return super().head(mixture, learned)
+        heads = [site.read("head.") for site in learned if site.name in mixture]
+        centre, projection = (
+            np.mean([head[f"head.{part}"] for head in heads], axis=0)
+            for part in ("centre", "projection")
+        )
+        return centre, projection
+
+    @functools.cached_property
+    def _plain(self) -> PyTree:
+        return self.tower_params({}, [])
+
+    def _alone(self, name: str) -> Mixture:
+        return {name: [1.0] * self.clip.image_tower.blocks}
+
+    def _looks(self, images: Images) -> Float[np.ndarray, "images features"]:
+        early = MeanPatch(self.clip.image_tower, self.own.recognition.block)
+        return self.features(early, self._plain, images, "recognising")
+
+    def _signature(
+        self, site: Site, learned: Sequence[LearnedSite]
+    ) -> tuple[Signature, np.ndarray]:
+        """The site's look, and the features of people held out of it. They all still train."""
+        own, rng = self.own.recognition, self.rng(learned, "signature")
+        held = np.isin(
+            site.labels,
+            rng.permutation(site.classes)[: max(1, round(HELD_OUT_SHARE * site.classes))],
+        )
+        stored = rng.permutation(site.train[~held])[: own.statistics_images]
+        held_out = rng.permutation(site.train[held])[: own.probe_images]
+        features = self._looks(site.images.take([*stored, *held_out]))
+        return recognition.fit_signature(
+            features[: len(stored)], features[len(stored) :]
+        ), features[len(stored) :]
+
+    def _tokens(
+        self, site: Site, people: Sequence[np.ndarray], adapter: lora.Adapter
+    ) -> list[np.ndarray]:
+        """Each person's final class tokens under `adapter`."""
+        images = site.images.take(site.train[np.concatenate(people)])
+        params = self.merged([adapter], [[1.0] * self.clip.image_tower.blocks])
+        tokens = self.features(
+            ClassToken(self.clip.image_tower, "final"), params, images, f"{site.name}: features"
+        )
+        return np.split(tokens, np.cumsum([len(rows) for rows in people])[:-1])
+
+    def _proxies(
+        self, site: Site, learned: Sequence[LearnedSite], adapter: lora.Adapter
+    ) -> np.ndarray:
+        """Starting each person's proxy at their own images spares the steps that would find it."""
+        rng = self.rng(learned, "proxies")
+        people = [
+            rng.permutation(rows)[:IMAGES_PER_PROXY] for rows in sampling.rows_by_label(site.labels)
+        ]
+        tokens = self._tokens(site, people, adapter)
+        everyone = np.concatenate(tokens)
+        proxies = (np.stack([own.mean(axis=0) for own in tokens]) - everyone.mean(axis=0)) / (
+            everyone.std(axis=0) + 1e-6
+        )
+        return np.asarray(proxies / (np.linalg.norm(proxies, axis=1, keepdims=True) + 1e-12))
+
+    def _whitening(
+        self, site: Site, learned: Sequence[LearnedSite], adapter: lora.Adapter
+    ) -> dict[str, np.ndarray]:
+        """Damps the directions in which images of one person differ."""
+        rng = self.rng(learned, "whitening")
+        people = [
+            rng.permutation(rows)[:IMAGES_PER_WHITENED_PERSON]
+            for rows in sampling.rows_by_label(site.labels)
+        ]
+        people = [people[index] for index in rng.permutation(len(people))]
+        within_limit = (
+            np.searchsorted(np.cumsum([len(rows) for rows in people]), self.own.whitening_images)
+            + 1
+        )
+        tokens = self._tokens(site, people[:within_limit], adapter)
+        residuals = np.concatenate([own - own.mean(axis=0) for own in tokens])
+        values, vectors = np.linalg.eigh(
+            recognition.shrunk(residuals.T @ residuals, 1 - self.own.whitening)
+        )
+        projection = vectors * np.sqrt(values.mean() / values) @ vectors.T
+        return {
+            "head.centre": np.concatenate(tokens).mean(axis=0),
+            "head.projection": projection.astype(np.float32),
+        }
+
+
+def _stored_signature(site: LearnedSite) -> Signature:
+    arrays = site.read("signature.")
+    return Signature(*(arrays[f"signature.{name}"] for name in Signature._fields))

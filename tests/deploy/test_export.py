@@ -1,0 +1,86 @@
+import json
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+import lreid_jax
+from lreid_jax.deploy import export
+from lreid_jax.deploy.export.transformers_folder import bicubic_matrix, square_positions
+from lreid_jax.errors import LreidError
+from lreid_jax.methods import METHODS
+
+
+def as_recorded(paths, recipe):
+    assert recipe["channels"] == "RGB" and "bilinear" in recipe["resize"]
+    size = recipe["width"], recipe["height"]
+    pixels = np.stack(
+        [Image.open(path).convert("RGB").resize(size, Image.Resampling.BILINEAR) for path in paths]
+    )
+    return np.float32((pixels / 255 - recipe["mean"]) / recipe["std"]).transpose(0, 3, 1, 2)
+
+
+def load(format, path):
+    if format == "stablehlo":
+        return jax.export.deserialize(bytearray(path.read_bytes())).call
+    runtime = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda values: runtime.run(["embeddings"], {"pixel_values": values})[0]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("format", ["onnx", "stablehlo"])
+def test_c25_an_export_matches_the_library_at_any_batch_size(
+    finished, drawn, tmp_path, method, format
+):
+    model = finished(method) / "model"
+    expected = lreid_jax.embed(model, drawn / "mall/query", site="drawn_mall")
+
+    lreid_jax.export(model, "drawn_mall", format, tmp_path / "mall")
+
+    record, run = json.loads((tmp_path / "mall.json").read_text()), load(format, tmp_path / "mall")
+    assert (record["space"], record["adapter_weights"]) == expected.space[:2]
+    for count in (1, 2, 14):
+        actual = run(as_recorded(expected.names[:count], record["preprocessing"]))
+        np.testing.assert_allclose(actual, expected.embeddings[:count], atol=1e-4)
+
+
+def test_c25_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
+    monkeypatch.setitem(
+        export.SINGLE_FILES,
+        "onnx",
+        lambda *_: (b"wrong", lambda values: np.zeros((len(values), 128))),
+    )
+    with pytest.raises(LreidError, match="differs from the library"):
+        lreid_jax.export(model, "drawn_mall", "onnx", tmp_path / "mall.onnx")
+    assert list(tmp_path.iterdir()) == [model]
+
+
+def test_square_positions_resize_back_to_ours(rng):
+    np.testing.assert_allclose(bicubic_matrix(8, 16)[1, 1:5], np.array([-3, 19, 19, -3]) / 32)
+    positions = rng.normal(size=(1 + 16 * 8, 3))
+    square = square_positions(positions, (16, 8))[1:].reshape(16, 16, 3)
+    np.testing.assert_allclose(
+        bicubic_matrix(8, 16) @ square, positions[1:].reshape(16, 8, 3), atol=1e-5
+    )
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("method", METHODS)
+def test_transformers_loads_the_export(finished, drawn, tmp_path, method):
+    from transformers import CLIPImageProcessor, CLIPVisionModelWithProjection
+
+    model = finished(method) / "model"
+    expected = lreid_jax.embed(model, drawn / "mall/query", site="drawn_mall")
+
+    lreid_jax.export(model, "drawn_mall", "transformers", tmp_path / "mall")
+
+    inputs = CLIPImageProcessor.from_pretrained(tmp_path / "mall")(
+        list(map(Image.open, expected.names)), return_tensors="pt"
+    )
+    network = CLIPVisionModelWithProjection.from_pretrained(tmp_path / "mall")
+    actual = network(**inputs, interpolate_pos_encoding=True).image_embeds.detach().numpy()
+    np.testing.assert_allclose(
+        actual / np.linalg.norm(actual, axis=1, keepdims=True), expected.embeddings, atol=1e-4
+    )

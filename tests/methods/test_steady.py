@@ -1,0 +1,115 @@
+import shutil
+
+import numpy as np
+import pytest
+from helpers import contents
+
+import lreid_jax
+from lreid_jax.errors import LreidError
+from lreid_jax.methods.adapters import stored_adapter
+
+
+def test_nothing_changes_when_other_sites_come_and_go(model, drawn, tmp_path):
+    lreid_jax.index(model, drawn / "mall/gallery", tmp_path / "gallery")
+
+    def observed():
+        embedded = lreid_jax.embed(model, drawn / "mall/query")
+        return (
+            embedded.embeddings.tobytes(),
+            embedded.space,
+            lreid_jax.search(model, drawn / "mall/query", tmp_path / "gallery"),
+        )
+
+    before = observed()
+    lreid_jax.learn(
+        model, drawn / "station", "station", overrides={"precision": "bfloat16", "max_steps": 2}
+    )
+    assert observed() == before
+    lreid_jax.remove(model, "drawn_street", yes=True)
+    assert observed() == before
+    assert len(list((model / "sites").iterdir())) == 3
+
+
+def test_an_unknown_site_gets_the_average_of_all_adapters(model, drawn):
+    route = lreid_jax.route(model, drawn / "station/gallery")
+    assert route["site"] is None and list(route["weights"].values()) == pytest.approx([1 / 3] * 3)
+
+    opened = lreid_jax.Model.open(model)
+    merged, plain = (
+        opened.method.tower_params(x, opened.learned)["block_1"]["value"]["kernel"]
+        for x in (route["block_weights"], {})
+    )
+    products = [(x := stored_adapter(site)["value"]).down[1] @ x.up[1] for site in opened.learned]
+    np.testing.assert_allclose(
+        merged - plain, opened.method.scale * np.mean(products, axis=0).T, atol=1e-6
+    )
+
+
+def test_a_new_adapter_starts_from_the_previous_one(model, drawn):
+    lreid_jax.learn(
+        model, drawn / "station", "station", overrides={"steady.rate": 0, "max_steps": 1}
+    )
+    previous, new = (site.read("adapter.") for site in lreid_jax.Model.open(model).learned[-2:])
+    np.testing.assert_equal(new, previous)
+
+
+def test_whitening_evens_out_how_one_person_varies(drawn, tmp_path):
+    unevenness = []
+    for strength in (0, 0.9):
+        folder = tmp_path / str(strength)
+        lreid_jax.learn(
+            folder,
+            drawn / "street",
+            "street",
+            config="tiny",
+            overrides={"steady.whitening": strength, "max_steps": 1},
+        )
+        people = lreid_jax.embed(folder, drawn / "street/train").embeddings.reshape(16, 6, -1)
+        spectrum = np.linalg.svd(
+            (people - people.mean(axis=1, keepdims=True)).reshape(96, -1), compute_uv=False
+        )
+        unevenness.append(spectrum[0] / spectrum[20])
+    assert unevenness[1] < unevenness[0] / 2
+
+
+def test_twins_are_learned_but_never_guessed_between(model, drawn, tmp_path, capsys):
+    lreid_jax.index(model, drawn / "mall/gallery", tmp_path / "gallery")
+    second = shutil.copytree(drawn / "mall/gallery", tmp_path / "second")
+
+    assert lreid_jax.learn(model, second, "mall 2", overrides={"max_steps": 1})["twins"] == [
+        "drawn_mall"
+    ]
+
+    assert "cannot be told from those of drawn_mall" in capsys.readouterr().err
+    with pytest.raises(LreidError, match="name one with --site"):
+        lreid_jax.embed(model, drawn / "mall/query")
+    assert lreid_jax.embed(model, drawn / "mall/query", site="mall 2").space.site == "mall 2"
+    assert lreid_jax.route(model, drawn / "night/query")["site"] == "drawn_night"
+    assert len(lreid_jax.search(model, drawn / "mall/query", tmp_path / "gallery", top=1)) == 16
+    lreid_jax.remove(model, "drawn_mall", yes=True)
+    assert lreid_jax.route(model, drawn / "mall/query")["site"] == "mall 2"
+
+
+@pytest.mark.parametrize("site", ["station", "night"])
+def test_removal_warns_first_and_its_galleries_are_then_refused(model, drawn, tmp_path, site):
+    lreid_jax.index(model, drawn / site / "gallery", tmp_path / "gallery")
+    before = contents(model)
+    with pytest.raises(LreidError, match=r"galleries of unknown sites.*--yes"):
+        lreid_jax.remove(model, "drawn_night")
+    assert contents(model) == before
+
+    lreid_jax.remove(model, "drawn_night", yes=True)
+
+    assert not any(b"drawn_night" in content for content in contents(model).values())
+    with pytest.raises(LreidError, match="has no site 'drawn_night'"):
+        lreid_jax.search(model, drawn / site / "query", tmp_path / "gallery")
+    lreid_jax.learn(model, drawn / "night", "drawn_night", overrides={"max_steps": 1})
+    with pytest.raises(LreidError, match="has other weights"):
+        lreid_jax.index(model, drawn / site / "query", tmp_path / "gallery")
+
+
+def test_the_gallery_of_an_unknown_site_outlives_new_sites(model, drawn, tmp_path):
+    lreid_jax.index(model, drawn / "station/gallery", tmp_path / "gallery")
+    before = lreid_jax.search(model, drawn / "station/query", tmp_path / "gallery")
+    lreid_jax.learn(model, drawn / "station", "station", overrides={"max_steps": 1})
+    assert lreid_jax.search(model, drawn / "station/query", tmp_path / "gallery") == before
