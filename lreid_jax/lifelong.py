@@ -1,6 +1,5 @@
 """A lifelong run: for each domain, learn it, store it and evaluate."""
 
-import functools
 import shutil
 from importlib import metadata
 from pathlib import Path
@@ -10,12 +9,11 @@ import jax
 from ml_collections import ConfigDict
 
 from lreid_jax import files, progress, settings
-from lreid_jax.data.images import Images
 from lreid_jax.data.site import Site
 from lreid_jax.deploy.model import Model
 from lreid_jax.errors import LreidError
 from lreid_jax.evaluation import lifelong as metrics
-from lreid_jax.evaluation.scores import Scores, mean_scores, score_site
+from lreid_jax.evaluation.scores import Scores, mean_scores
 from lreid_jax.protocol import Protocol, load_protocol
 from lreid_jax.reporting.page import report_page
 from lreid_jax.training.loop import Trainer
@@ -63,7 +61,8 @@ def _refuse_other_run(workdir: Path, record: Results) -> Results | None:
     )
     if changes:
         raise LreidError(
-            f"{workdir} holds another run ({'; '.join(changes)}); repeat that one or choose another --workdir"
+            f"{workdir} holds another run ({'; '.join(changes)}); repeat that one or choose "
+            "another --workdir"
         )
     return stored
 
@@ -74,7 +73,6 @@ class _Run:
         self.reports = protocol.domains
         self.domains = [report.site for report in protocol.domains]
         self.unseen = [report.site for report in protocol.unseen]
-        self.test_images = functools.cache(_test_images)
 
     def finish(self) -> Results:
         model, record = self.model, self.record
@@ -98,7 +96,8 @@ class _Run:
             site, trainer = self.domains[index], self._trainer(index)
             if index == len(model.sites):
                 progress.say(
-                    f"Learning {site.name} ({index + 1} of {len(self.domains)}): {site.classes:,} people, {len(site.train):,} images."
+                    f"Learning {site.name} ({index + 1} of {len(self.domains)}): "
+                    f"{site.classes:,} people, {len(site.train):,} images."
                 )
                 model.learn(
                     self.reports[index], trainer, max(site.classes for site in self.domains)
@@ -131,17 +130,17 @@ class _Run:
         seen, ahead = self.domains[: index + 1], self.domains[index + 1 : index + 2]
         step = {"domain": seen[-1].name, "scores": {}, "next": {}}
         if self.config.evaluate == "every" or not ahead:
-            step |= {"scores": self._scores([*seen, *self.unseen]), "next": self._scores(ahead)}
+            scores = self._scores([*seen, *self.unseen, *ahead])
+            step["next"] = {site.name: scores.pop(site.name) for site in ahead if site.splits}
+            step["scores"] = scores
         return step
 
     def _scores(self, sites: list[Site]) -> dict[str, Scores]:
         scores = {}
         for site in sites:
             if site.splits:
-                images = self.test_images(site)
-                route = self.model.nearest_route(images)
-                embeddings = self.model.embed(images, route.mixture)
-                score = score_site(site, embeddings, self.config.camera_rule, self.config.rerank)
+                route = self.model.nearest_route(site.test_images)
+                score = self.model.score(site, route.mixture)
                 scores[site.name] = score | {"site": route.site, "mixture": route.mixture}
         if scores:
             after = f"After {self.model.sites[-1]}" if self.model.sites else "Pretrained"
@@ -186,7 +185,3 @@ class _Run:
                 "versions": {package: metadata.version(package) for package in PACKAGES},
             }
         )
-
-
-def _test_images(site: Site) -> Images:
-    return site.images.take(site.test)

@@ -78,7 +78,7 @@ def load_config(
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Flat:
-    flat = {}
+    flat: Flat = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             flat |= flatten(value, f"{prefix}{key}.")

@@ -43,7 +43,10 @@ def test_a_wrong_setting_is_named(key, value, cause):
 
 def test_a_config_file_is_checked_like_flags(tmp_path):
     path = tmp_path / "mine.py"
-    source = "from lreid_jax.configs import tiny\ndef get_config():\n    c = tiny.get_config()\n    c.{} = 7\n    return c\n"
+    source = (
+        "from lreid_jax.configs import tiny\ndef get_config():\n    c = tiny.get_config()\n    "
+        "c.{} = 7\n    return c\n"
+    )
     path.write_text(source.format("seed"))
     assert (settings.load_config(path).seed, settings.load_config(path).backbone) == (7, "random")
     path.write_text(source.format("sead"))

@@ -59,7 +59,8 @@ def unindex(paths: Sequence[PathLike], gallery: str | Path) -> dict[str, Any]:
                 matched |= hits
         if missing := sorted(wanted - matched):
             raise LreidError(
-                f"{gallery} has no entry at or below {missing[0]}, so nothing was removed; check the path"
+                f"{gallery} has no entry at or below {missing[0]}, so nothing was removed; "
+                "check the path"
             )
         return {"removed": len(gone), **_summary(before.changed(remove=gone))}
 
@@ -73,7 +74,7 @@ def search(
     picture: str | Path | None = None,
     overrides: Overrides = None,
 ) -> list[dict[str, Any]]:
-    """Each image's nearest entries. In a calibrated gallery, "match" is None if none is near enough."""
+    """Each image's nearest entries. "match" is None if none reaches the gallery's threshold."""
     opened, stored = Model.open(model, overrides), Gallery.open(Path(gallery))
     if not 1 <= top <= MAX_TOP:
         raise LreidError(f"--top must be from 1 to {MAX_TOP:,}, not {top}")

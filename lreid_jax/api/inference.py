@@ -17,7 +17,6 @@ from lreid_jax.deploy.export import export_site
 from lreid_jax.deploy.gallery import Gallery
 from lreid_jax.deploy.model import Model
 from lreid_jax.errors import LreidError
-from lreid_jax.evaluation.scores import score_site
 
 
 def evaluate(
@@ -31,11 +30,8 @@ def evaluate(
     opened = Model.open(model, overrides)
     space = opened.named_space(site)
     tested = held_out(opened, data)
-    images = tested.images.take(tested.test)
-    space = space or opened.recognised_space(images)
-    scores = score_site(
-        tested, opened.embed(images, space.mixture), opened.config.camera_rule, opened.config.rerank
-    )
+    space = space or opened.recognised_space(tested.test_images)
+    scores = opened.score(tested, space.mixture)
     return scores | {"site": space.site, "space": space.fingerprint}
 
 

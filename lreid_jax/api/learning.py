@@ -82,7 +82,7 @@ def sites(model: str | Path | Model) -> list[dict[str, Any]]:
 
 
 def remove(model: str | Path | Model, name: str, *, yes: bool = False) -> None:
-    """Deletes a site's adapter, statistics and checkpoints. Without `yes` it only says what breaks."""
+    """Deletes a site's adapter, statistics and checkpoints. Without `yes` it only warns."""
     opened = Model.open(model)
     unfinished = _unfinished(opened, name)
     if not unfinished.exists():

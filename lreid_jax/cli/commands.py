@@ -182,8 +182,8 @@ SHORTHANDS = {"batch_size": "embed_batch_size", "rerank": "rerank"}
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lreid",
-        description="Lifelong person re-identification: one model for camera site after camera site.",
-        epilog="`lreid COMMAND --help` says more. For a whole experiment: python -m lreid_jax.main --help",
+        description="Lifelong person re-identification: one model for site after site.",
+        epilog="`lreid COMMAND --help` says more. For experiments: python -m lreid_jax.main",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, command in COMMANDS.items():

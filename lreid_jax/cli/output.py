@@ -5,6 +5,7 @@ from typing import Any
 from lreid_jax.reporting.tables import aligned, counts_table, rules_of
 
 Result = dict[str, Any]
+MAX_LINES = 200
 SCORE_TITLES = {
     "mAP": "mAP",
     "rank1": "rank-1",
@@ -24,9 +25,10 @@ def check(result: Result) -> str:
         f"{result['cameras']} camera(s)" if result["cameras"] else "no cameras, so no camera rule"
     )
     lines = [f"{result['site']}: {result['protocol']}; {cameras}", aligned(counts_table(result))]
-    lines += [
-        f"{kind}: {line}" for kind in ("note", "warning", "error") for line in result[f"{kind}s"]
-    ]
+    for kind in ("note", "warning", "error"):
+        lines += [f"{kind}: {line}" for line in result[f"{kind}s"][:MAX_LINES]]
+    if len(result["errors"]) > MAX_LINES:
+        lines.append("... --json lists them all")
     verdict = (
         f"{len(result['errors']):,} problem(s) to fix." if result["errors"] else "Ready to use."
     )
@@ -35,14 +37,18 @@ def check(result: Result) -> str:
 
 def learn(result: Result) -> str:
     return (
-        f"Learned {result['name']} from {result['people']:,} people and {result['images']:,} images "
+        f"Learned {result['name']} from {result['people']:,} people and "
+        f"{result['images']:,} images "
         f"in {result['steps']:,} steps. Space: {result['space']}."
     )
 
 
 def evaluate(result: Result) -> str:
     table = aligned([list(SCORE_TITLES.values()), [f"{result[key]:.1f}" for key in SCORE_TITLES]])
-    return f"{table}\n{result['queries']:,} queries; {rules_of(result)}.\nAP is the {result['ap_rule']}. {_whose(result)}"
+    return (
+        f"{table}\n{result['queries']:,} queries; {rules_of(result)}.\nAP is the "
+        f"{result['ap_rule']}. {_whose(result)}"
+    )
 
 
 def embedding_summary(embeddings: Any, out: str) -> Result:
@@ -58,7 +64,10 @@ def embedding_summary(embeddings: Any, out: str) -> Result:
 
 
 def embed(result: Result) -> str:
-    return f"Wrote {result['images']:,} vector(s) of {result['dimensions']} numbers to {result['out']}. {_whose(result)}"
+    return (
+        f"Wrote {result['images']:,} vector(s) of {result['dimensions']} numbers to "
+        f"{result['out']}. {_whose(result)}"
+    )
 
 
 def route(result: Result) -> str:

@@ -42,6 +42,8 @@ def get_config() -> ConfigDict:
     config.evaluate = "every"  # After every domain, or only the "last".
     config.camera_rule = True
     config.rerank = False
+    config.mirror = False  # Add each test image's mirror image: twice the work.
+    config.centre_cameras = False  # Subtract each camera's mean test embedding.
     config.unseen_splits = "all"  # Or "first", as the lifelong papers' code does.
     config.unseen_score = "averaged"  # Or "pooled" into one gallery.
     config.embed_batch_size = 32

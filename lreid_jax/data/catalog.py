@@ -47,7 +47,8 @@ class Catalog:
     def _found(self) -> list[benchmarks.Found]:
         if not self.root.is_dir():
             raise LreidError(
-                f"there is no folder {self.root}; set --config.data_root to the one that holds the datasets"
+                f"there is no folder {self.root}; set --config.data_root to the one that "
+                "holds the datasets"
             )
         return list(benchmarks.search(self.root))
 

@@ -151,13 +151,17 @@ def _counts(site: Site, with_official: bool) -> dict[str, dict[str, int | None]]
 
 
 def _count_differences(site: Site) -> Iterator[str]:
-    for part, count in _counts(site, True).items():
-        for kind in ("people", "images"):
-            if count.get(f"official_{kind}") not in (None, count[kind]):
-                yield (
-                    f"{part} has {count[kind]:,} {kind} and the official set {count[f'official_{kind}']:,}, "
-                    "so scores may not compare with published ones"
-                )
+    differences = [
+        f"{count[kind]:,} {part} {kind}, not {official:,}"
+        for part, count in _counts(site, True).items()
+        for kind in ("people", "images")
+        if (official := count.get(f"official_{kind}")) not in (None, count[kind])
+    ]
+    if differences:
+        yield (
+            f"it differs from the official set ({'; '.join(differences)}), so scores may not "
+            "compare with published ones"
+        )
 
 
 def _shared_pictures(site: Site, found: Scan, first: Rows, second: Rows) -> list[str]:
@@ -190,7 +194,10 @@ def _too_few(site: Site) -> Iterator[str]:
     if not len(site.train) and not len(site.test):
         yield "no labelled images; give a subfolder per person, Market-style names or a CSV list"
     elif 0 < site.classes < MIN_PEOPLE:
-        yield f"too few people: {site.classes} found for training, at least {MIN_PEOPLE} needed; add more"
+        yield (
+            f"too few people: {site.classes} found for training, at least {MIN_PEOPLE} needed; "
+            "add more"
+        )
     elif site.classes and site.classes == len(site.train):
         yield "every training person has one image, so nothing shows who is the same; add more"
 
@@ -210,7 +217,8 @@ def _unmatched(site: Site, camera_rule: bool) -> Iterator[tuple[bool, str]]:
             yield (
                 False,
                 (
-                    f"{len(lost):,} of {len(split.query):,} queries skipped, having no match {where}in "
+                    f"{len(lost):,} of {len(split.query):,} queries skipped, having no "
+                    f"match {where}in "
                     f"the gallery: {some([site.images.names[row] for row in lost], 3)}"
                 ),
             )

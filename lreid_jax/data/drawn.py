@@ -112,7 +112,7 @@ def _person(pen: ImageDraw.ImageDraw, who: np.random.Generator, shot: np.random.
         pen.line(at(arm, 30, arm, 70), skin, 4)
         pen.line(at(arm, 27, arm, sleeve), top, 6)
     pen.rectangle(at(-half, 25, half, 70), top)
-    marks = [
+    marks: list[list[tuple[float, ...]]] = [
         [],
         [(-half, y, half, y + 3) for y in range(31, 68, 9)],
         [(-3, 25, 3, 70)],

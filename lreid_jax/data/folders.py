@@ -56,7 +56,7 @@ def list_images(
 ) -> tuple[list[str], list[str]]:
     """The images in `root / inside` and the names of everything else, relative to `root`."""
     images: list[str] = []
-    ignored = []
+    ignored: list[str] = []
     for path, name in _walk(root, f"{inside}/" if inside else "", MAX_DEPTH if recurse else None):
         (images if is_image(name) else ignored).append(path)
         if len(images) > MAX_IMAGES:

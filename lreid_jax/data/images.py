@@ -41,12 +41,13 @@ class Images:
 
     names: Sequence[str]
     read: Callable[[str], bytes]
+    mirrored: bool = False
 
     def __len__(self) -> int:
         return len(self.names)
 
     def take(self, rows: Iterable[int]) -> "Images":
-        return Images([self.names[row] for row in rows], self.read)
+        return dataclasses.replace(self, names=[self.names[row] for row in rows])
 
     def content(self, row: int) -> bytes:
         try:
@@ -66,11 +67,14 @@ class Images:
 
     def pixels(self, row: int, size: tuple[int, int], resample: Image.Resampling) -> np.ndarray:
         """The picture stretched to `size`, which is (height, width)."""
-        return np.asarray(self.open(row, 2 * max(size)).resize(size[::-1], resample))
+        pixels = np.asarray(self.open(row, 2 * max(size)).resize(size[::-1], resample))
+        return pixels[:, ::-1] if self.mirrored else pixels
 
     def _unreadable(self, row: int, error: Exception) -> LreidError:
         if isinstance(error, Image.UnidentifiedImageError):
             cause = f"empty, or not one of {', '.join(FORMATS)}"
+        elif isinstance(error, Image.DecompressionBombError):
+            cause = f"over the limit of {MAX_PIXELS:,} pixels"
         else:
             cause = getattr(error, "strerror", None) or first_line(error)
         return LreidError(

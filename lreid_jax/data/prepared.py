@@ -4,9 +4,12 @@ Records hold the image files' own bytes, and the dataset's metadata holds the la
 so a prepared site gives exactly its folder's results.
 """
 
+import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from lreid_jax.data.images import Images
@@ -42,7 +45,7 @@ def write_prepared(site: Site, folder: epath.Path) -> None:
         def _info(self) -> Any:
             text = tfds.features.Text
             features = {
-                "image": tfds.features.Tensor(shape=(), dtype=bytes),
+                "image": tfds.features.Tensor(shape=(None,), dtype=np.uint8, encoding="bytes"),
                 "name": text(),
                 "identity": text(),
                 "camera": text(),
@@ -66,14 +69,18 @@ def write_prepared(site: Site, folder: epath.Path) -> None:
                 }
                 yield (
                     index,
-                    {"image": site.images.content(row), "name": site.images.names[row], **labels},
+                    {
+                        "image": np.frombuffer(site.images.content(row), np.uint8),
+                        "name": site.images.names[row],
+                        **labels,
+                    },
                 )
 
     builder = LreidSite(data_dir=folder, file_format="array_record")
     try:
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
+        with contextlib.redirect_stdout(sys.stderr):
+            offline = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=offline)
     except BaseException:
         folder.rmtree(missing_ok=True)
         raise
@@ -92,7 +99,8 @@ def read_prepared(folder: epath.Path) -> Site:
     table = builder.info.metadata or {}
     if table.get("format") != FORMAT:
         raise LreidError(
-            f"{folder} is a TFDS dataset, but not in format {FORMAT} of `lreid prepare`; prepare it "
+            f"{folder} is a TFDS dataset, but not in format {FORMAT} of `lreid prepare`; "
+            "prepare it "
             "again or upgrade lreid_jax"
         )
     records = builder.as_data_source(split=SPLIT)

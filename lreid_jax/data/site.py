@@ -61,6 +61,10 @@ class Site:
             np.concatenate([as_rows([]), *(rows for split in self.splits for rows in split)])
         )
 
+    @functools.cached_property
+    def test_images(self) -> Images:
+        return self.images.take(self.test)
+
     @property
     def parts(self) -> dict[str, Rows]:
         """The training images and the first split."""

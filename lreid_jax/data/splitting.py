@@ -123,7 +123,8 @@ def pooled(name: str, sites: Sequence[Site]) -> Site:
         return readers[index](own_name)
 
     names: list[str] = []
-    identities, cameras, parts = [], [], []
+    cameras: list[str] = []
+    identities, parts = [], []
     for index, site in enumerate(sites):
         parts.append([rows + len(names) for rows in site.parts.values()])
         names += [f"{index}:{site.name.replace(':', '')}:{image}" for image in site.images.names]

@@ -30,8 +30,10 @@ def choose_images(site: Site) -> Rows:
     people = [rows[own[:MAX_PER_PERSON]] for own in rows_by_label(site.people[rows])]
     if len(people) < MIN_PEOPLE:
         raise LreidError(
-            f"calibration needs at least {MIN_PEOPLE} test people and {site.name} has {len(people)}; "
-            "give a larger site, or a list whose split column marks more people as query and gallery"
+            f"calibration needs at least {MIN_PEOPLE} test people and {site.name} has "
+            f"{len(people)}; "
+            "give a larger site, or a list whose split column marks more people as query "
+            "and gallery"
         )
     shuffled = [people[index] for index in np.random.default_rng(0).permutation(len(people))]
     return np.sort(np.concatenate(shuffled)[:MAX_IMAGES])

@@ -14,9 +14,11 @@ from ml_collections import ConfigDict
 from lreid_jax import files, progress, settings
 from lreid_jax.data.checks import Report
 from lreid_jax.data.images import Images
+from lreid_jax.data.site import Site
 from lreid_jax.deploy import store
 from lreid_jax.deploy.embeddings import Space
 from lreid_jax.errors import LreidError, some, unknown_name
+from lreid_jax.evaluation.scores import Scores, centre_cameras, score_site
 from lreid_jax.methods import method_class
 from lreid_jax.methods.adapters import IMAGE_STAGE
 from lreid_jax.methods.base import Encoder, LearnedSite, Mixture, Route
@@ -34,6 +36,8 @@ CALL_SETTINGS = (
     "skip_unreadable",
     "camera_rule",
     "rerank",
+    "mirror",
+    "centre_cameras",
     "evaluate",
 )
 LOSS_POINTS = 100
@@ -194,6 +198,18 @@ class Model:
             self._merged = key, self.method.encoder(mixture, self.learned)
         return self.method.embed(self._merged[1], images)
 
+    def score(self, site: Site, mixture: Mixture) -> Scores:
+        config, embeddings = self.config, self.embed(site.test_images, mixture)
+        if config.mirror:
+            embeddings += self.embed(dataclasses.replace(site.test_images, mirrored=True), mixture)
+        centred = config.centre_cameras and site.camera_codes is not None
+        if centred:
+            centre_cameras(site, embeddings)
+        if config.mirror or centred:
+            embeddings /= np.sqrt(np.vecdot(embeddings, embeddings) + 1e-12)[:, None]
+        extras = {"mirrored": config.mirror, "cameras_centred": centred}
+        return score_site(site, embeddings, config.camera_rule, config.rerank) | extras
+
     def preprocessing(self) -> dict[str, Any]:
         return {
             "height": self.config.height,
@@ -227,7 +243,8 @@ class Model:
         if missing or self.space(space.site, space.mixture).fingerprint != space.fingerprint:
             cause = f"has no site {missing[0]!r}" if missing else "has other weights"
             raise LreidError(
-                f"{owner} holds vectors of space {space.fingerprint}, but the model in {self.folder} "
+                f"{owner} holds vectors of space {space.fingerprint}, but the model in "
+                f"{self.folder} "
                 f"{cause}, so its vectors cannot be compared with them; use the model that made "
                 "them, or embed the images again"
             )

@@ -61,7 +61,7 @@ def matches(query: Labels, gallery: Labels) -> Iterator[tuple[np.ndarray, np.nda
     order = np.argsort(gallery.people, kind="stable")
     starts, stops = (
         np.searchsorted(gallery.people[order], query.people, side) for side in ("left", "right")
-    )  # type: ignore[call-overload]
+    )
     for index, (start, stop) in enumerate(zip(starts, stops, strict=True)):
         same_person = order[start:stop]
         if query.cameras is None or gallery.cameras is None:

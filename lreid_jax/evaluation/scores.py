@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from lreid_jax.data.sampling import rows_by_label
 from lreid_jax.data.site import Rows, Site
 from lreid_jax.evaluation.ranking import Labels, cosine_distances, rank
 
 RANKS = (1, 5, 10)
 METRICS = ("mAP", *(f"rank{n}" for n in RANKS), "mINP")
+MIN_IMAGES_TO_CENTRE = 16
 AP_RULE = "mean precision at each true match"
 
 Scores = dict[str, Any]
@@ -33,9 +35,17 @@ def score_site(
         from lreid_jax.evaluation.reranking import reranked_distances
 
         distances = reranked_distances  # type: ignore[assignment]
+
+    def vectors(rows: Rows) -> np.ndarray:
+        positions = np.searchsorted(site.test, rows)
+        # A benchmark's gallery is one run of files, and too large to copy lightly.
+        if len(rows) and positions[-1] - positions[0] == len(rows) - 1:
+            return embeddings[positions[0] : positions[-1] + 1]
+        return embeddings[positions]
+
     rankings = [
         rank(
-            distances(*(embeddings[np.searchsorted(site.test, rows)] for rows in split)),
+            distances(vectors(split.query), vectors(split.gallery)),
             *(labels_of(site, rows, camera_rule) for rows in split),
         )
         for split in site.splits
@@ -50,6 +60,15 @@ def score_site(
         "ap_rule": AP_RULE,
         "reranked": rerank,
     }
+
+
+def centre_cameras(site: Site, embeddings: Float[np.ndarray, "test d"]) -> None:
+    """Subtracts in place what all of a camera's images share. Few images share too much."""
+    assert site.camera_codes is not None
+    everyone = embeddings.mean(axis=0)
+    for rows in rows_by_label(site.camera_codes[site.test]):
+        enough = len(rows) >= MIN_IMAGES_TO_CENTRE
+        embeddings[rows] -= embeddings[rows].mean(axis=0) if enough else everyone
 
 
 def mean_scores(scores: Sequence[Scores]) -> Scores | None:

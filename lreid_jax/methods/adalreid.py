@@ -63,7 +63,7 @@ class AdalReID(AdapterMethod):
         heads = clip_reid.new_heads(tower, site.classes, slots, self.rng(learned, "heads"))
         params = {"adapter": self.new_adapter(learned), "heads": heads}
         objective, folded = clip_reid.ImageObjective(tower, self.augmentation), mixture
-        frozen["weights"] = self.scale * np.float32(mixture[site.name])
+        frozen["weights"] = self.scale * np.array(mixture[site.name], np.float32)
         if self.own.selector.learned:
             objective, folded = clip_reid.LearnedTemperatureObjective(tower, self.augmentation), {}
             params["temperature"] = np.zeros(tower.blocks, np.float32)

@@ -24,6 +24,8 @@ from lreid_jax.training.step import Batch, Objective
 
 IMAGE_STAGE = "images"
 CLASS_MULTIPLE = 32
+# No setting: the batch size changes rounding, which must reach no mixture and no stored value.
+FEATURE_BATCH = 32
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -100,7 +102,8 @@ class AdapterMethod(Method):
         return Encoder(self.clip.image_tower.clone(dtype=dtype or self.clip.dtype), params)
 
     def embed(self, encoder: Encoder, images: Images) -> Float[np.ndarray, "images dimensions"]:
-        return self.features(Embedding(encoder.tower), encoder.params, images, "embedding")
+        function, batch_size = Embedding(encoder.tower), self.config.embed_batch_size
+        return self.features(function, encoder.params, images, "embedding", batch_size=batch_size)
 
     def features(
         self,
@@ -109,9 +112,10 @@ class AdapterMethod(Method):
         images: Images,
         label: str,
         size: tuple[int, int] | None = None,
+        batch_size: int = FEATURE_BATCH,
     ) -> Float[np.ndarray, "images features"]:
         # Few images get a small batch, in powers of two so that few shapes are compiled.
-        batch_size = min(self.config.embed_batch_size, 1 << (len(images) - 1).bit_length())
+        batch_size = min(batch_size, 1 << (len(images) - 1).bit_length())
         batches = inference_batches(images, size or self.clip.size, batch_size)
         shown = progress.bar(batches, label, -(-len(images) // batch_size), "batch")
         return devices.map_rows(function, params, shown, len(images), batch_size)

@@ -20,7 +20,7 @@ from lreid_jax.models import lora
 from lreid_jax.models.clip_weights import CLIP
 from lreid_jax.models.features import ClassToken, MeanPatch
 from lreid_jax.selection import recognition
-from lreid_jax.selection.recognition import Signature
+from lreid_jax.selection.recognition import Recogniser, Signature
 from lreid_jax.training.loop import Trainer
 from lreid_jax.training.proxies import ProxyObjective
 
@@ -51,7 +51,7 @@ class Steady(AdapterMethod):
         )
         frozen = {
             "classes": np.int32(site.classes),
-            "weights": self.scale * np.float32(own[site.name]),
+            "weights": self.scale * np.array(own[site.name], np.float32),
             "tower": self._plain,
         }
         objective = ProxyObjective(tower, self.augmentation)
@@ -61,9 +61,7 @@ class Steady(AdapterMethod):
         params, losses = trainer.train(stage)
 
         signature, held_out = self._signature(site, learned)
-        twins = recognition.find_twins(
-            [_stored_signature(other) for other in learned], signature, held_out
-        )
+        twins = Recogniser([*map(stored_signature, learned), signature]).twins_of_last(held_out)
         arrays = lora.to_arrays(params["adapter"]) | self._whitening(
             site, learned, params["adapter"]
         )
@@ -74,8 +72,8 @@ class Steady(AdapterMethod):
 
     def route(self, images: Images, learned: Sequence[LearnedSite]) -> Route:
         sample = sampling.seeded_sample(len(images), self.own.recognition.probe_images)
-        found = recognition.recognise(
-            [_stored_signature(site) for site in learned], self._looks(images.take(sample))
+        found = Recogniser([*map(stored_signature, learned)]).recognise(
+            self.looks(images.take(sample))
         )
         if found is not None:
             return Route(learned[found].name, learned[found].mixture)
@@ -102,7 +100,7 @@ class Steady(AdapterMethod):
     def _alone(self, name: str) -> Mixture:
         return {name: [1.0] * self.clip.image_tower.blocks}
 
-    def _looks(self, images: Images) -> Float[np.ndarray, "images features"]:
+    def looks(self, images: Images) -> Float[np.ndarray, "images features"]:
         early = MeanPatch(self.clip.image_tower, self.own.recognition.block)
         return self.features(early, self._plain, images, "recognising")
 
@@ -117,7 +115,7 @@ class Steady(AdapterMethod):
         )
         stored = rng.permutation(site.train[~held])[: own.statistics_images]
         held_out = rng.permutation(site.train[held])[: own.probe_images]
-        features = self._looks(site.images.take([*stored, *held_out]))
+        features = self.looks(site.images.take([*stored, *held_out]))
         return recognition.fit_signature(
             features[: len(stored)], features[len(stored) :]
         ), features[len(stored) :]
@@ -174,6 +172,6 @@ class Steady(AdapterMethod):
         }
 
 
-def _stored_signature(site: LearnedSite) -> Signature:
+def stored_signature(site: LearnedSite) -> Signature:
     arrays = site.read("signature.")
     return Signature(*(arrays[f"signature.{name}"] for name in Signature._fields))

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -102,12 +103,9 @@ def inception_features(
                 x, kernel, strides, layer.padding, dimension_numbers=axes, precision="highest"
             )
             return jax.nn.relu(x + bias)
-        window = (1, 3, 3, 1)
         if layer == MAX_POOL:
-            x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, (1, 2, 2, 1), "VALID")
-            return x
-        x = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, (1, 1, 1, 1), "SAME")
-        return x / 9
+            return nn.max_pool(x, (3, 3), strides=(2, 2))
+        return nn.avg_pool(x, (3, 3), padding="SAME")
 
     x = pixels.astype(jnp.float32) / 127.5 - 1
     for block in BLOCKS:

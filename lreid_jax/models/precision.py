@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 
@@ -55,7 +56,7 @@ _linear.defvjp(_forward, _backward)
 
 
 def linear(
-    x: Float[Array, "*rows d_in"], kernel: Float[Array, "d_out d_in"], dtype: str
+    x: Float[Array, "*rows d_in"], kernel: Float[Array | np.ndarray, "d_out d_in"], dtype: str
 ) -> Float[Array, "*rows d_out"]:
     """`x @ kernel.T`. Kernels keep the published files' layout, so loading transposes nothing."""
     return _linear(x.reshape(-1, x.shape[-1]), kernel, dtype).reshape(*x.shape[:-1], -1)

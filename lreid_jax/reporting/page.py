@@ -12,7 +12,8 @@ STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .8rem; border-bottom: 1px solid #ccc; text-align: left; white-space: nowrap }
+th, td { padding: .2rem .8rem; border-bottom: 1px solid #ccc; text-align: left }
+td { white-space: nowrap }
 """
 
 
@@ -39,7 +40,8 @@ def report_page(results: Mapping[str, Any]) -> str:
     parts = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>lreid_jax run</title>\n<style>{STYLE}</style>\n<h1>Lifelong re-identification run</h1>",
+        f"<title>lreid_jax run</title>\n<style>{STYLE}</style>\n<h1>Lifelong "
+        "re-identification run</h1>",
         _table("Scores", score_table(results)),
         *(f"<p>{escape(line)}</p>" for line in (*remarks(results), f"AP is the {AP_RULE}.")),
         _table("Data", data),

@@ -52,8 +52,12 @@ def remarks(results: Mapping[str, Any]) -> list[str]:
 
 def rules_of(score: Mapping[str, Any]) -> str:
     rules = [score["protocol"], f"camera rule {'on' if score['camera_rule'] else 'off'}"]
-    if score["reranked"]:
-        rules.append("re-ranked")
+    extras = {
+        "reranked": "re-ranked",
+        "mirrored": "with mirror images",
+        "cameras_centred": "cameras centred",
+    }
+    rules += [words for key, words in extras.items() if score[key]]
     if score["skipped"]:
         rules.append(
             f"{score['skipped']:,} of {score['queries']:,} queries skipped, having no match"

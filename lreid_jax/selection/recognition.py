@@ -4,11 +4,13 @@ Two steps: the nearest site under a covariance that all sites share, then that s
 which was fixed when it was learned.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from scipy import linalg
 
 Features = Float[np.ndarray, "images features"]
 
@@ -35,17 +37,16 @@ def shrunk(covariance: np.ndarray, share: float) -> Float[np.ndarray, "features 
     return (1 - share) * covariance.astype(np.float64) + share * even
 
 
-def _whitened(offsets: Features, covariance: np.ndarray) -> Features:
-    from scipy.linalg import cholesky, solve_triangular
-
-    root = cholesky(shrunk(covariance, SHRINKAGE), lower=True)
-    return np.asarray(solve_triangular(root, offsets.T, lower=True)).T
+def _whitening(covariance: np.ndarray) -> Float[np.ndarray, "features features"]:
+    """After this matrix, Euclidean distances are Mahalanobis distances."""
+    root = linalg.cholesky(shrunk(covariance, SHRINKAGE))
+    return np.asarray(linalg.solve_triangular(root, np.eye(len(root))))
 
 
 def fit_signature(stored: Features, held_out: Features) -> Signature:
     mean = stored.mean(axis=0)
     covariance = (stored - mean).T @ (stored - mean) / max(len(stored) - 1, 1)
-    offsets = _whitened(held_out - mean, covariance)
+    offsets = (held_out - mean) @ _whitening(covariance)
     distances = np.vecdot(offsets, offsets)
     typical = max(np.median(distances), 1e-12)
     # A small site's mean is itself uncertain, which shows as a shift of the held-out people.
@@ -58,44 +59,47 @@ def fit_signature(stored: Features, held_out: Features) -> Signature:
     return Signature(mean, covariance, np.array(limits, np.float32))
 
 
-def accepts(site: Signature, probe: Features) -> bool:
-    """Tests the probe's mean, against a limit that tightens as the probe grows.
+class Recogniser:
+    def __init__(self, sites: Sequence[Signature]) -> None:
+        self._sites = sites
+        self._shared = _whitening(np.asarray(sum(site.covariance for site in sites)) / len(sites))
+        self._means = np.stack([site.mean for site in sites]) @ self._shared
+        self._own = functools.cache(lambda index: _whitening(sites[index].covariance))
 
-    Frames of one person hardly differ and so count as few images: the less a probe spreads,
-    the nearer its limit stays to a single image's.
-    """
-    typical, single, many = site.limits
-    offsets = _whitened(probe - site.mean, site.covariance)
-    singleness = max(1 - offsets.var(axis=0).sum() / typical, 1 / len(probe))
-    return bool(np.sum(offsets.mean(axis=0) ** 2) <= many + (single - many) * singleness)
+    def recognise(self, probe: Features) -> int | None:
+        index = int(self.nearest(probe.mean(axis=0, keepdims=True))[0])
+        return index if self.accepts(index, probe) else None
 
+    def nearest(self, points: Features) -> Int[np.ndarray, "images"]:
+        distances = np.vecdot(self._means, self._means) - 2 * points @ self._shared @ self._means.T
+        return np.asarray(distances.argmin(axis=1))
 
-def nearest_sites(sites: Sequence[Signature], points: Features) -> np.ndarray:
-    shared = sum(site.covariance for site in sites) / len(sites)
-    whitened = _whitened(np.vstack([points, *(site.mean for site in sites)]), np.asarray(shared))
-    points, means = whitened[: len(points)], whitened[len(points) :]
-    return np.asarray(np.argmin(np.vecdot(means, means) - 2 * points @ means.T, axis=1))
+    def accepts(self, index: int, probe: Features) -> bool:
+        """Tests the probe's mean, against a limit that tightens as the probe grows.
 
+        Frames of one person hardly differ and so count as few images: the less a probe spreads,
+        the nearer its limit stays to a single image's.
+        """
+        typical, single, many = self._sites[index].limits
+        offsets = self._offsets(index, probe)
+        singleness = max(1 - offsets.var(axis=0).sum() / typical, 1 / len(probe))
+        return bool(np.sum(offsets.mean(axis=0) ** 2) <= many + (single - many) * singleness)
 
-def recognise(sites: Sequence[Signature], probe: Features) -> int | None:
-    (nearest,) = nearest_sites(sites, probe.mean(axis=0, keepdims=True)).tolist()
-    return int(nearest) if accepts(sites[nearest], probe) else None
+    def twins_of_last(self, held_out: Features) -> list[int]:
+        """The earlier sites whose images could be taken for the last one's, or the reverse."""
+        picked, last = self.nearest(held_out), len(self._sites) - 1
 
+        def within_drift(index: int, other: int) -> bool:
+            distance = np.sum(self._offsets(index, self._sites[other].mean) ** 2)
+            return bool(distance <= self._sites[index].limits[2])
 
-def find_twins(earlier: Sequence[Signature], new: Signature, held_out: Features) -> list[int]:
-    """The earlier sites whose images could be taken for the new one's, or the reverse."""
-    picked = nearest_sites([*earlier, new], held_out)
+        return [
+            old
+            for old in range(last)
+            if np.mean(picked == old) > MAX_CONFUSION
+            or within_drift(old, last)
+            or within_drift(last, old)
+        ]
 
-    def within_drift(site: Signature, other: Signature) -> bool:
-        return bool(
-            np.sum(_whitened((other.mean - site.mean)[None], site.covariance) ** 2)
-            <= site.limits[2]
-        )
-
-    return [
-        index
-        for index, old in enumerate(earlier)
-        if np.mean(picked == index) > MAX_CONFUSION
-        or within_drift(old, new)
-        or within_drift(new, old)
-    ]
+    def _offsets(self, index: int, points: np.ndarray) -> np.ndarray:
+        return np.asarray((points - self._sites[index].mean) @ self._own(index))

@@ -1,7 +1,7 @@
 """One optimiser step, spread over all devices."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -13,7 +13,7 @@ from lreid_jax import devices
 GRADIENT_NORM = "gradient norm"
 
 
-class Objective(Protocol):
+class Objective(Hashable, Protocol):
     """What a stage minimises. Equal objectives share one compilation, so keep data out of it."""
 
     def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> PyTree:

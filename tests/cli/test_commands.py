@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import plain
 import pytest
-from helpers import LREID, contents, run_process, save_noise, write_tree
+from helpers import LREID, contents, run_process, save_noise, unit, write_tree
 from PIL import Image
 
 import lreid_jax
@@ -51,7 +51,10 @@ def test_every_command_prints_words(drawn, tmp_path, monkeypatch, capsys):
 
 
 def test_check_needs_no_jax_and_its_status_tells_the_verdict(drawn, tmp_path):
-    code = f"import sys, lreid_jax; lreid_jax.check({str(drawn / 'mall')!r}); print('jax' in sys.modules)"
+    code = (
+        f"import sys, lreid_jax; lreid_jax.check({str(drawn / 'mall')!r}); print('jax' in "
+        "sys.modules)"
+    )
     assert run_process(sys.executable, "-c", code).stdout == "False\n"
     done = run_process(*LREID, "check", write_tree(tmp_path, ["odd.png"]), "--json")
     assert done.returncode == 1 and "odd.png" in json.loads(done.stdout)["errors"][0]
@@ -268,3 +271,22 @@ def test_c26_a_calibrated_gallery_says_no_match_and_belongs_to_one_model(
     assert lreid("index", model, drawn / "mall/gallery", *gallery)["threshold"] > threshold
     with pytest.raises(LreidError, match="has other weights"):
         lreid("search", finished("adalreid") / "model", drawn / "mall/train", *gallery)
+
+
+def test_test_time_extras_equal_their_definitions(model, drawn, tmp_path):
+    site = shutil.copytree(
+        drawn / "mall", tmp_path / "mall", ignore=shutil.ignore_patterns("train")
+    )
+    names, vectors, _ = lreid_jax.embed(model, site, site="drawn_mall")
+    for name in names:
+        Image.open(name).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(name)
+    cameras, query = labels_in(names).cameras, np.array(["/query/" in name for name in names])
+    changed = {
+        "mirror": vectors + lreid_jax.embed(model, site, site="drawn_mall").embeddings,
+        "centre_cameras": vectors - [vectors[cameras == camera].mean(axis=0) for camera in cameras],
+    }
+    for setting, x in changed.items():
+        sides = (labels_in(np.array(names)[rows]) for rows in (query, ~query))
+        expected = 100 * plain.ranking(-unit(x[query]) @ unit(x[~query]).T, *sides)[:, 0].mean()
+        scores = lreid_jax.evaluate(model, drawn / "mall", overrides={setting: True})
+        assert scores["mAP"] == pytest.approx(expected, abs=0.01)

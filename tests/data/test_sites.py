@@ -90,7 +90,10 @@ def test_c5_every_damaged_file_is_named_in_one_run(tmp_path):
 
 def test_c7_classes_follow_the_identities_whatever_the_hash_seed_or_listing(tmp_path, monkeypatch):
     write_tree(tmp_path, [f"{person}/{shot}.png" for person in (769, 3, 122) for shot in range(4)])
-    code = f"from lreid_jax.data.catalog import *; s = open_path({str(tmp_path)!r}); print(sorted(set(zip(s.labels.tolist(), s.identities))))"
+    code = (
+        f"from lreid_jax.data.catalog import *; s = open_path({str(tmp_path)!r}); "
+        "print(sorted(set(zip(s.labels.tolist(), s.identities))))"
+    )
     for seed in "12":
         monkeypatch.setenv("PYTHONHASHSEED", seed)
         assert (

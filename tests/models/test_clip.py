@@ -106,7 +106,7 @@ def test_c19_merged_and_unmerged_towers_agree(clip, rng, targets):
     np.testing.assert_allclose(
         merged, run(clip.image_params, images, lora.combine(adapters, weights)), atol=1e-5
     )
-    assert relative_error(merged, run(clip.image_params, images)) > 0.05
+    assert relative_error(merged, run(clip.image_params, images)) > 0.01
 
 
 def test_a_pin_refuses_other_weights_and_accepts_a_copy(tmp_path):

@@ -130,7 +130,8 @@ def _read(folder: Folder) -> Site:
 
 CUHK_SYSU = Benchmark(
     "cuhk_sysu",
-    "cuhksysu4reid/ with train/, query/ and gallery/; or annotation/ beside Image/ or cropped_images/",
+    "cuhksysu4reid/ with train/, query/ and gallery/; or annotation/ beside Image/ or "
+    "cropped_images/",
     _recognise,
     _read,
     ((942, 4374), (2900, 2900), (2900, 5447)),

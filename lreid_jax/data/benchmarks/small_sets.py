@@ -64,7 +64,8 @@ def _read_viper(folder: Folder) -> Site:
         collector.entries += [Entry(path, str(index), camera) for index, path in enumerate(paths)]
     if len(views["a"]) != len(views["b"]):
         collector.faults.append(
-            f"cam_a has {len(views['a'])} images and cam_b {len(views['b'])}, but people are paired "
+            f"cam_a has {len(views['a'])} images and cam_b {len(views['b'])}, but people "
+            "are paired "
             "by position; restore the missing files"
         )
     return _both_directions(collector.site(f"{SEEDED}, each in both directions"))

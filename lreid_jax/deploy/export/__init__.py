@@ -41,7 +41,7 @@ def export_site(model: Model, site: str, format: str, out: Path) -> dict[str, An
     files.require_writable(out)
     tower, params = model.method.encoder(space.mixture, model.learned, "float32")
     encoder = Encoder(tower, jax.device_get(params))
-    description = {
+    description: dict[str, Any] = {
         "format": FORMAT,
         "site": site,
         "space": space.fingerprint,
@@ -57,7 +57,8 @@ def export_site(model: Model, site: str, format: str, out: Path) -> dict[str, An
     description["largest_difference"] = _largest_difference(model, encoder, run)
     if not description["largest_difference"] <= TOLERANCE:
         raise LreidError(
-            f"the {format} export differs from the library by {description['largest_difference']:.1e}, "
+            f"the {format} export differs from the library by "
+            f"{description['largest_difference']:.1e}, "
             "so it was not written; please report this with your package versions"
         )
     files.write_json(out.with_name(f"{out.name}.json"), description)

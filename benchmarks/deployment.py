@@ -1,0 +1,159 @@
+"""Recognition, false accepts and unknown-site mixtures of a `steady` model, on real test images.
+
+    python benchmarks/deployment.py recognition|cameras|false_accepts|mixtures RUN/model DATA
+
+The model is that of a run of `--config small`.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import lreid_jax
+from lreid_jax.allocator import reuse_freed_memory
+from lreid_jax.data.sampling import seeded_sample
+from lreid_jax.data.site import Site, Split
+from lreid_jax.deploy import calibration
+from lreid_jax.deploy.model import Model
+from lreid_jax.evaluation.scores import score_site
+from lreid_jax.methods.steady import stored_signature
+from lreid_jax.protocol import Protocol, catalog_of, checked, load_protocol
+from lreid_jax.reporting.tables import aligned
+from lreid_jax.selection.recognition import Recogniser
+from lreid_jax.training.loop import Trainer
+
+PROBES = 1000
+PROBE_SIZES = (1, 2, 8, 32, 128)
+rng = np.random.default_rng(0)
+
+
+def recognition_table(model: Model, sites: list[Site]) -> None:
+    """Right is the site itself, or "unknown" for one that was not learned."""
+    method: Any = model.method
+    recogniser = Recogniser([stored_signature(site) for site in model.learned])
+    rows = [["% right (% another site), of", *(f"{size} image(s)" for size in PROBE_SIZES), "all"]]
+    for site in sites:
+        features = method.looks(site.test_images.take(seeded_sample(len(site.test), PROBES)))
+        right = model.sites.index(site.name) if site.name in model.sites else None
+        rows.append([site.name])
+        for size in PROBE_SIZES:
+            drawn = [
+                features[rng.choice(len(features), size, replace=False)] for _ in range(PROBES // 4)
+            ]
+            probes = (
+                features[: len(features) // size * size].reshape(-1, size, features.shape[1])
+                if size <= 2
+                else drawn
+            )
+            answers = [recogniser.recognise(probe) for probe in probes]
+            wrong = np.mean([answer not in (right, None) for answer in answers])
+            rows[-1].append(f"{100 * answers.count(right) / len(answers):.1f} ({100 * wrong:.1f})")
+        rows[-1].append(str(model.nearest_route(site.test_images).site))
+    print(aligned(rows))
+
+
+def market_as_two_sites(market: Site) -> None:
+    """Recognition needs no trained adapter, so each site gets one step."""
+    early = np.isin(np.array(market.cameras), ("1", "2", "3"))
+    halves = [
+        market.replace(
+            name=name,
+            train=market.train[mask[market.train]],
+            splits=(Split(*(rows[mask[rows]] for rows in market.splits[0])),),
+        )
+        for name, mask in (("cameras 1-3", early), ("cameras 4-6", ~early))
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        config = lreid_jax.load_config("small", {"max_steps": 1, "steady.whitening_images": 32})
+        fresh = Model(Path(folder) / "model", config)
+        for site in halves:
+            fresh.learn(checked(site, config), Trainer(site.name, Path(folder) / site.name, 60))
+        recognition_table(fresh, halves)
+        print("twins:", fresh.twins(halves[0].name))
+
+
+def false_accepts(model: Model, market: Site) -> None:
+    """Market's test people are dealt into calibration people, gallery people and strangers."""
+    people = np.unique(market.people[market.splits[0].query])
+    rows = market.test[np.isin(market.people[market.test], people)]
+    rows = rows[seeded_sample(len(rows), 8000)]
+    vectors = model.embed(market.images.take(rows), model.record(market.name).mixture)
+    who, rates, sizes = market.people[rows], (0.1, 0.01), (30, 100, 450)
+    found = np.zeros((len(rates), len(sizes), 3, 20))
+    for deal in range(found.shape[-1]):
+        tuning, strangers, enrolled = np.split(rng.permutation(people), [150, 300])
+        for i, rate in enumerate(rates):
+            table = calibration.calibrate(
+                vectors[np.isin(who, tuning)], who[np.isin(who, tuning)], rate
+            )
+            for j, size in enumerate(sizes):
+                inside = np.isin(who, enrolled[:size])
+                asked = inside & np.isin(rows, market.splits[0].query)
+                gallery = inside & ~asked
+                threshold = calibration.threshold_at(table, gallery.sum())
+                false = (vectors[np.isin(who, strangers)] @ vectors[gallery].T).max(
+                    axis=1
+                ) >= threshold
+                scores = vectors[asked] @ vectors[gallery].T
+                true = (scores.max(axis=1) >= threshold) & (
+                    who[gallery][scores.argmax(axis=1)] == who[asked]
+                )
+                found[i, j, :, deal] = gallery.sum(), 100 * false.mean(), 100 * true.mean()
+    lines = [
+        ["asked %", "gallery images", "false accepts %", "sd over deals", "rightly accepted %"]
+    ]
+    for rate, by_size in zip(rates, found, strict=True):
+        for images, false, true in by_size:
+            lines.append(
+                [
+                    f"{100 * rate:g}",
+                    f"{images.mean():.0f}",
+                    *(f"{x:.1f}" for x in (false.mean(), false.std(), true.mean())),
+                ]
+            )
+    print(aligned(lines))
+
+
+def mixtures(model: Model, protocol: Protocol) -> None:
+    """What the unseen sets would score under the newest adapter alone."""
+    mixture = model.records[-1].mixture
+    scores = [
+        score_site(x.site, model.embed(x.site.test_images, mixture))["mAP"] for x in protocol.unseen
+    ]
+    print(
+        "unseen mAP under the newest adapter alone:",
+        np.round(scores, 1),
+        f"mean {np.mean(scores):.1f}",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("case", choices=("recognition", "cameras", "false_accepts", "mixtures"))
+    parser.add_argument("model")
+    parser.add_argument("data_root")
+    options = parser.parse_args()
+    reuse_freed_memory()
+    model, config = (
+        Model.open(options.model),
+        lreid_jax.load_config("small", {"data_root": options.data_root}),
+    )
+    if options.case == "false_accepts":
+        false_accepts(model, catalog_of(config).open("market1501"))
+        return
+    protocol = load_protocol(config)
+    if options.case == "recognition":
+        recognition_table(model, [report.site for report in (*protocol.domains, *protocol.unseen)])
+    elif options.case == "cameras":
+        market_as_two_sites(protocol.domains[0].site)
+    else:
+        mixtures(model, protocol)
+
+
+if __name__ == "__main__":
+    main()

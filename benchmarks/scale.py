@@ -1,0 +1,148 @@
+"""Time and memory at full scale, on random data. One case per process, on Linux.
+
+python benchmarks/scale.py rank|rerank|gallery|site [--images N]
+python benchmarks/scale.py sites --model MODEL --images-from IMAGES
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import lreid_jax
+from lreid_jax.allocator import reuse_freed_memory
+from lreid_jax.deploy import store
+from lreid_jax.deploy.embeddings import Space
+from lreid_jax.deploy.gallery import SEGMENT_ROWS, Gallery
+from lreid_jax.evaluation.ranking import Labels, cosine_distances, rank
+from lreid_jax.evaluation.reranking import reranked_distances
+
+MSMT17_QUERIES, MSMT17_GALLERY, MSMT17_PEOPLE, MSMT17_CAMERAS = 11_659, 82_161, 3_060, 15
+rng = np.random.default_rng(0)
+
+
+def own_memory() -> float:
+    """Resident GiB that no mapped file backs."""
+    return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) / 2**20
+
+
+@contextlib.contextmanager
+def measured(label: str) -> Iterator[None]:
+    before, peak, done, start = own_memory(), [0.0], threading.Event(), time.perf_counter()
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            peak[0] = max(peak[0], own_memory())
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield
+    done.set()
+    seconds = time.perf_counter() - start
+    print(
+        f"{label}: {seconds:.1f} s, peak {peak[0]:.2f} GiB, {peak[0] - before:.2f} above the start"
+    )
+
+
+def unit_vectors(count: int, size: int, centres: np.ndarray | float = 0) -> np.ndarray:
+    vectors = rng.standard_normal((count, size), np.float32)
+    vectors += centres
+    vectors /= np.sqrt(np.vecdot(vectors, vectors))[:, None]
+    return vectors
+
+
+def msmt17_size(rerank: bool) -> None:
+    centres = 0.3 * rng.standard_normal((MSMT17_PEOPLE, 1280), np.float32)
+    labels = [
+        Labels(rng.integers(MSMT17_PEOPLE, size=n), rng.integers(MSMT17_CAMERAS, size=n))
+        for n in (MSMT17_QUERIES, MSMT17_GALLERY)
+    ]
+    queries, gallery = (unit_vectors(len(x.people), 1280, centres[x.people]) for x in labels)
+    with measured("re-rank and score" if rerank else "score"):
+        distances = (
+            reranked_distances(queries, gallery) if rerank else cosine_distances(queries, gallery)
+        )
+        print(f"mAP {100 * rank(distances, *labels).mean_ap:.1f}")
+
+
+def large_gallery(folder: Path, entries: int) -> None:
+    gallery = Gallery(folder, Space("random", {}, None))
+    for start in range(0, entries, SEGMENT_ROWS):
+        names = [f"/cameras/door/{row:09d}.jpg" for row in range(entries)[start:][:SEGMENT_ROWS]]
+        gallery = gallery.changed(names=names, vectors=unit_vectors(len(names), 768))
+    for count in (1, 1000):
+        queries = unit_vectors(count, 768)
+        with measured(f"top 10 of {entries:,} entries for {count} queries"):
+            Gallery.open(folder).search(queries, 10)
+
+
+def large_site(folder: Path, images: int) -> None:
+    """`tiny`'s networks at 256x128, so that pixels are as large as ever but cost little time."""
+    reuse_freed_memory()
+    for row in range(images):
+        path = folder / "site" / f"{row // 20:06d}" / f"{row % 20}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (32, 16, 3), np.uint8)).save(path)
+    print(f"{images:,} images are {images * 256 * 128 * 3 / 2**30:.1f} GiB of pixels at 256x128")
+    overrides = {"height": 256, "width": 128, "stride": 64, "min_steps": 1000, "max_steps": 1000}
+    with measured("check and learn"):
+        lreid_jax.learn(
+            folder / "model", folder / "site", "large", config="tiny", overrides=overrides
+        )
+    with measured("embed"):
+        lreid_jax.embed(folder / "model", folder / "site", out=folder / "all.npz")
+
+
+def many_sites(folder: Path, source: Path, images: Path) -> None:
+    """Copies the first site of a real model, each copy with a look of its own."""
+    reuse_freed_memory()
+    model = lreid_jax.Model.open(source)
+    arrays, records, contents = model.learned[0].read(""), [], {}
+    for index in range(50):
+        content, digest = store.pack(arrays | {"signature.mean": arrays["signature.mean"] + index})
+        mixture = {str(index): model.records[0].mixture[model.sites[0]]}
+        records.append(store.SiteRecord(str(index), digest, mixture, [], model.records[0].facts))
+        contents[records[-1].file] = content
+    times: dict[int, list[float]] = {1: [], 50: []}
+    for count in times:
+        manifest = dataclasses.replace(model.manifest, sites=tuple(records[:count]))
+        store.commit(folder / str(count), None, manifest, contents)
+    for _ in range(4):
+        for count, seconds in times.items():
+            start = time.perf_counter()
+            result = lreid_jax.embed(folder / str(count), images)
+            seconds.append(time.perf_counter() - start)
+    one, fifty = (statistics.median(seconds[1:]) for seconds in times.values())
+    print(f"{len(result.names):,} images recognised as site {result.space.site}")
+    print(f"1 site: {one:.2f} s; 50 sites: {fifty:.2f} s; ratio {fifty / one:.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("case", choices=("rank", "rerank", "gallery", "site", "sites"))
+    parser.add_argument("--images", type=int)
+    parser.add_argument("--model", type=Path)
+    parser.add_argument("--images-from", type=Path)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        if options.case == "gallery":
+            large_gallery(Path(name), options.images or 1_000_000)
+        elif options.case == "site":
+            large_site(Path(name), options.images or 500_000)
+        elif options.case == "sites":
+            many_sites(Path(name), options.model, options.images_from)
+        else:
+            msmt17_size(rerank=options.case == "rerank")
+
+
+if __name__ == "__main__":
+    main()
