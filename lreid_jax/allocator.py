@@ -15,6 +15,6 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(M_TRIM_THRESHOLD, -1)
         # Only the main arena can grow a buffer past 64 MiB without mapping it.
         mallopt(M_ARENA_MAX, 1)

@@ -30,6 +30,7 @@ CHOICES: dict[str, Iterable[str]] = {
     "unseen_score": ("averaged", "pooled"),
     "lora.targets": ("q", "k", "v", "output", "mlp"),
     "selector.schedule": SCHEDULES,
+    "triplet": ("raw", "directions"),
     "start": ("previous", "pretrained"),
     "schedule": ("cosine", "drops"),
 }

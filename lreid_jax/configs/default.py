@@ -49,16 +49,16 @@ def get_config() -> ConfigDict:
     config.embed_batch_size = 32
 
     config.steady = dict(
-        lora=dict(rank=64, alpha=256.0, targets=("q", "k", "v", "output")),
+        lora=dict(rank=32, alpha=256.0, targets=("q", "k", "v", "output", "mlp")),
         augment=dict(flip=0.5, erase=0.0, colour=0.3),
-        rate=4e-4,
+        rate=3e-4,
         head_rate=2e-3,
         weight_decay=1e-4,
         schedule="cosine",
-        warmup=10,
+        warmup=40,
         drop_epochs=(30, 50),
         start="previous",  # The adapter a new one starts from: "previous" or "pretrained".
-        whitening=0.2,  # From 0, none, towards 1, full.
+        whitening=0.1,  # From 0, none, towards 1, full.
         whitening_images=1024,
         recognition=dict(block=3, statistics_images=1024, probe_images=128),
     )
@@ -66,11 +66,12 @@ def get_config() -> ConfigDict:
         lora=dict(rank=64, alpha=256.0, targets=("q", "k", "v", "output")),
         prompts=dict(epochs=120, max_steps=300, batch_size=64, rate=3.5e-3),
         augment=dict(flip=0.5, erase=0.5, colour=0.0),
-        rate=4e-4,
+        triplet="directions",  # Or "raw", as published, which collapses at these rates.
+        rate=5e-4,
         head_rate=2e-3,
         weight_decay=1e-4,
         schedule="cosine",  # Or "drops": tenfold at each of `drop_epochs`.
-        warmup=10,  # In steps for "cosine", in epochs for "drops".
+        warmup=40,  # In steps for "cosine", in epochs for "drops".
         drop_epochs=(30, 50),
         selector=dict(
             schedule="cosine",

@@ -20,6 +20,7 @@ def get_config() -> ConfigDict:
     config.adalreid.prompts.batch_size = 16
     config.adalreid.rate = 3e-3
     config.adalreid.selector.update(image_size=75, statistics_images=32, probe_images=16)
+    config.adalreid.selector.update(span=0.1, floor=0.02)  # Its distances are smaller.
     config.steady.lora.update(rank=4, alpha=16.0)
     config.steady.rate = 3e-3
     config.steady.recognition.block = 1

@@ -62,10 +62,11 @@ class AdalReID(AdapterMethod):
 
         heads = clip_reid.new_heads(tower, site.classes, slots, self.rng(learned, "heads"))
         params = {"adapter": self.new_adapter(learned), "heads": heads}
-        objective, folded = clip_reid.ImageObjective(tower, self.augmentation), mixture
+        recipe = tower, self.augmentation, self.own.triplet == "directions"
+        objective, folded = clip_reid.ImageObjective(*recipe), mixture
         frozen["weights"] = self.scale * np.array(mixture[site.name], np.float32)
         if self.own.selector.learned:
-            objective, folded = clip_reid.LearnedTemperatureObjective(tower, self.augmentation), {}
+            objective, folded = clip_reid.LearnedTemperatureObjective(*recipe), {}
             params["temperature"] = np.zeros(tower.blocks, np.float32)
             frozen |= {
                 "earlier": [stored_adapter(other) for other in learned],

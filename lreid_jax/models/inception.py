@@ -138,7 +138,7 @@ def inception_params(weights: Weights) -> PyTree:
     return params
 
 
-def draw_inception(narrower: int = 16) -> dict[str, np.ndarray]:
+def draw_inception(narrower: int = 8) -> dict[str, np.ndarray]:
     """A narrow random Inception-V3."""
     rng = np.random.default_rng(0)
     tensors = {}

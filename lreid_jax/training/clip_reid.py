@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PyTree
 from lreid_jax.data.augmentation import Augmentation
 from lreid_jax.models import lora
 from lreid_jax.models.clip import ImageFeatures, ImageTower, TextTower
+from lreid_jax.models.features import unit
 from lreid_jax.selection.wasserstein import mixture_weights
 from lreid_jax.training import losses
 
@@ -56,8 +57,13 @@ class AdapterObjective:
         return self.tower.run(frozen["tower"], images, self.adapter(params, frozen))[0]
 
 
+@dataclasses.dataclass(frozen=True)
 class ImageObjective(AdapterObjective):
     """Stage 2: identity, triplet and, given the prompts' features, image-to-text losses."""
+
+    # While most hardest triplets are wrong, the published loss on raw features falls fastest by
+    # pulling all of them to one point. Directions from the batch's mean cannot shrink.
+    triplet_on_directions: bool = False
 
     def losses(
         self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree
@@ -72,9 +78,14 @@ class ImageObjective(AdapterObjective):
                 losses.similarities(neck, head["classifier"]), labels, classes
             )
 
+        def triplet(x: Array) -> Array:
+            return losses.triplet(
+                unit(x - x.mean(axis=0)) if self.triplet_on_directions else x, labels
+            )
+
         terms = {
             "identity": IDENTITY_WEIGHT * jnp.stack([identity(name) for name in HEADS]).sum(),
-            "triplet": jnp.stack([losses.triplet(x, labels) for x in encoded]).sum(),
+            "triplet": jnp.stack([triplet(x) for x in encoded]).sum(),
         }
         if "texts" in frozen:
             logits = losses.similarities(encoded.projected, frozen["texts"])

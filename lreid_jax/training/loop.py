@@ -74,6 +74,8 @@ class Trainer:
             prefetch(batch_at, start, stage.steps), label, stage.steps, "step", start
         )
         unread: collections.deque[tuple[int, dict[str, Array]]] = collections.deque()
+        # A CPU gains nothing from that, and each step in flight holds its own scratch memory.
+        in_flight = 0 if jax.default_backend() == "cpu" else STEPS_IN_FLIGHT
         saved_at = time.monotonic()
         with batches:
             for step, batch in enumerate(batches, start):
@@ -86,7 +88,7 @@ class Trainer:
                     step + 1 == stage.steps
                     or time.monotonic() - saved_at >= self.checkpoint_seconds
                 )
-                while len(unread) > (0 if saving else STEPS_IN_FLIGHT):
+                while len(unread) > (0 if saving else in_flight):
                     done, terms = unread.popleft()
                     losses[done] = self._finite_total(stage, done, terms)
                     batches.set_postfix_str(f"loss {losses[done]:.3f}", refresh=False)

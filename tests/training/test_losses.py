@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import plain
 import pytest
+from helpers import unit
 from scipy.special import log_softmax
 
 from lreid_jax.models.clip import ImageFeatures
@@ -92,3 +93,21 @@ def test_rates_have_the_published_values():
     np.testing.assert_allclose(prompt, [7.8e-5, 2.82e-4, 1.755e-4, 1e-6])
     np.testing.assert_allclose(rates.warm_cosine(6, 2), [0.5, 1, 1, 0.8536, 0.5, 0.1464], atol=1e-4)
     assert rates.warm_cosine(1, 10).tolist() == [1]
+
+
+def test_only_the_published_triplet_loss_rewards_a_collapse(rng):
+    x = rng.normal(size=(6, 7))
+    heads = {name: {"scale": 1, "classifier": np.ones((5, 7))} for name in ("final", "projected")}
+
+    def triplet(on_directions, scale):
+        objective, features = (
+            ImageObjective(None, None, on_directions),
+            ImageFeatures(*[1 + scale * x] * 3),
+        )
+        return objective.losses({"heads": heads}, {"classes": 5}, features, {"labels": LABELS})[
+            "triplet"
+        ]
+
+    assert triplet(False, 0.01) < triplet(False, 1) / 2
+    expected = 3 * plain.triplet(unit(x - x.mean(axis=0)), LABELS)
+    assert [triplet(True, 0.01), triplet(True, 1)] == pytest.approx([expected] * 2, rel=1e-4)
