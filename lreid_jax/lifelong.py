@@ -12,13 +12,14 @@ from lreid_jax import files, progress, settings
 from lreid_jax.data.site import Site
 from lreid_jax.deploy.model import Model
 from lreid_jax.errors import LreidError
-from lreid_jax.evaluation import lifelong as metrics
+from lreid_jax.evaluation.lifelong import lifelong_metrics
 from lreid_jax.evaluation.scores import Scores, mean_scores
 from lreid_jax.protocol import Protocol, load_protocol
 from lreid_jax.reporting.page import report_page
 from lreid_jax.training.loop import Trainer
 
 FORMAT = 1
+OUTPUTS = ("model", "checkpoints", "results.json", "report.html")
 PACKAGES = ("lreid_jax", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
 Results = dict[str, Any]
@@ -45,26 +46,24 @@ def run(config: ConfigDict, workdir: str | Path) -> Results:
 def _refuse_other_run(workdir: Path, record: Results) -> Results | None:
     """Returns the progress of this same run, if `workdir` holds any."""
     if not (workdir / "run.json").exists():
-        if taken := [
-            name for name in ("model", "checkpoints", "results.json") if (workdir / name).exists()
-        ]:
+        if taken := [name for name in OUTPUTS if (workdir / name).exists()]:
             raise LreidError(
                 f"{workdir} already holds {taken[0]}, but no run; choose another --workdir"
             )
         return None
     stored = files.read_versioned_json(workdir / "run.json", FORMAT)
-    changes = settings.differences(stored["settings"], record["settings"]) or settings.differences(
-        *(
-            {f"the data of {name}": x["fingerprint"] for name, x in run.get("data", {}).items()}
-            for run in (stored, record)
-        )
-    )
+    changes = settings.differences(stored["settings"], record["settings"])
+    changes = changes or settings.differences(_fingerprints(stored), _fingerprints(record))
     if changes:
         raise LreidError(
             f"{workdir} holds another run ({'; '.join(changes)}); repeat that one or choose "
             "another --workdir"
         )
     return stored
+
+
+def _fingerprints(record: Results) -> dict[str, str]:
+    return {f"the data of {name}": x["fingerprint"] for name, x in record.get("data", {}).items()}
 
 
 class _Run:
@@ -112,9 +111,8 @@ class _Run:
 
     def _refuse_changed_model(self) -> None:
         learned, done = self.model.sites, len(self.record["steps"])
-        if len(learned) not in (done, done + 1) or learned != [
-            site.name for site in self.domains[: len(learned)]
-        ]:
+        names = [site.name for site in self.domains]
+        if learned not in (names[:done], names[: done + 1]):
             raise LreidError(
                 f"{self.model.folder} was changed outside this run; choose another --workdir"
             )
@@ -151,37 +149,17 @@ class _Run:
         return scores
 
     def _results(self, resumed_from: int) -> Results:
-        steps, pretrained, config = self.record["steps"], self.record["pretrained"], self.config
-        tested = [(site.name, index) for index, site in enumerate(self.domains) if site.splits]
-        last = steps[-1]["scores"]
-        transfers = dict.fromkeys(("forgetting", "backward_transfer", "forward_transfer"))
-        if config.evaluate == "every" and tested:
-            # A domain without a test set adds no column, but the last step always counts.
-            rows = sorted({*(index for _, index in tested), len(steps) - 1})
-            history = [
-                [steps[t]["scores"][name]["mAP"] for name, j in tested if j <= t] for t in rows
-            ]
-            ahead = {name: x["mAP"] for step in steps for name, x in step["next"].items()}
-            transfers = {
-                "forgetting": metrics.forgetting(history),
-                "backward_transfer": metrics.backward_transfer(history),
-                "forward_transfer": metrics.forward_transfer(
-                    [*ahead.values()], [pretrained[name]["mAP"] for name in ahead]
-                ),
-            }
+        config, last = self.config, self.record["steps"][-1]["scores"]
         unseen = mean_scores([last[site.name] for site in self.unseen])
-        return (
-            self.record
-            | transfers
-            | {
-                "method": config.method,
-                "seen": mean_scores([last[name] for name, _ in tested]),
-                "unseen": unseen
-                and unseen
-                | {"kind": config.unseen_score, "sets": [site.name for site in self.unseen]},
-                "devices": jax.device_count(),
-                "first_loss": self.model.records[0].facts["first_loss"],
-                "resumed_from": resumed_from,
-                "versions": {package: metadata.version(package) for package in PACKAGES},
-            }
-        )
+        if unseen:
+            unseen |= {"kind": config.unseen_score, "sets": [site.name for site in self.unseen]}
+        return self.record | {
+            "method": config.method,
+            "seen": mean_scores([last[site.name] for site in self.domains if site.splits]),
+            "unseen": unseen,
+            **lifelong_metrics(self.record["steps"], self.record["pretrained"]),
+            "devices": jax.device_count(),
+            "first_loss": self.model.records[0].facts["first_loss"],
+            "resumed_from": resumed_from,
+            "versions": {package: metadata.version(package) for package in PACKAGES},
+        }

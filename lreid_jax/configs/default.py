@@ -35,6 +35,7 @@ def get_config() -> ConfigDict:
     config.instances = 4  # Images of each person in a batch.
     config.epochs = 4
     config.min_steps = 150
+    config.max_epochs = 30  # A small site stops here, short of `min_steps`; 0 means no limit.
     config.max_steps = 3000  # 0 means no limit.
     config.pad = 10  # Pixels added around an image before its random crop.
     config.checkpoint_seconds = 120.0

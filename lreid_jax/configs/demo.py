@@ -16,6 +16,7 @@ def get_config() -> ConfigDict:
     config.height, config.width = 96, 48
     config.batch_size = 16
     config.min_steps = config.max_steps = 40
+    config.max_epochs = 0
     config.pad = 4
     config.steady.warmup = config.adalreid.warmup = 10
     config.adalreid.prompts.max_steps = 10

@@ -15,6 +15,7 @@ def get_config() -> ConfigDict:
     config.subset.update(train_people=200, test_people=100, only=("market1501", "cuhk03"))
     config.height, config.width = 128, 64
     config.min_steps = config.max_steps = 150
+    config.max_epochs = 0
     config.pad = 5
     config.adalreid.prompts.max_steps = 60
     config.adalreid.selector.update(statistics_images=384, probe_images=128)

@@ -71,7 +71,8 @@ class Catalog:
             return site.replace(protocol=f"not the official test set; {site.protocol}")
         raise LreidError(
             f"{name} is not under {self.root} (looked for a folder that holds "
-            f"{BENCHMARKS[name].layout}); unpack it there or set --config.data_root"
+            f"{BENCHMARKS[name].layout}); unpack it there or set --config.data_root. "
+            f"For a site of your own with this name, write ./{name}"
         )
 
     def _crl_step(self, name: str) -> Site:

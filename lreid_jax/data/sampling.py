@@ -12,11 +12,12 @@ NO_IMAGE = -1
 
 
 class Length(NamedTuple):
-    """A stage takes `epochs`, but at least `min_steps` and, unless 0, at most `max_steps`."""
+    """A stage takes `epochs`, or more to reach `min_steps`. A limit of 0 is none."""
 
     epochs: int
     min_steps: int = 0
     max_steps: int = 0
+    max_epochs: int = 0  # Limits only the epochs added for `min_steps`.
 
 
 class Plan(NamedTuple):
@@ -90,7 +91,8 @@ def _plan(epoch: Callable[[], Iterator[np.ndarray]], length: Length) -> Plan:
     batches: list[np.ndarray] = []
     epochs = []
     for number, rows in itertools.islice(endless, length.max_steps or None):
-        if number > length.epochs and len(batches) >= length.min_steps:
+        enough = len(batches) >= length.min_steps or 0 < length.max_epochs < number
+        if number > length.epochs and enough:
             break
         batches.append(rows.astype(np.int32))
         epochs.append(number)

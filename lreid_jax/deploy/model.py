@@ -71,21 +71,18 @@ class Model:
     def open(
         cls, folder: "str | Path | Model", overrides: Mapping[str, Any] | None = None
     ) -> "Model":
-        """An existing model, under the settings it was last trained with."""
+        """An existing model, under the settings it was created with."""
         if isinstance(folder, Model):
-            return (
-                cls(folder.folder, settings.override(folder.config, overrides))
-                if overrides
-                else folder
-            )
+            if not overrides:
+                return folder
+            return cls(folder.folder, settings.override(folder.config, overrides))
         manifest = store.read_manifest(Path(folder))
         if manifest is None:
             inside = Path(folder) / "model"
             hint = f"did you mean {inside}?" if inside.is_dir() else "`lreid learn` creates one"
             raise LreidError(f"there is no model in {folder}; {hint}")
         return cls(
-            Path(folder),
-            settings.override(settings.load_config("default", manifest.settings), overrides or {}),
+            Path(folder), settings.load_config("default", manifest.settings | dict(overrides or {}))
         )
 
     @property
@@ -126,7 +123,10 @@ class Model:
         site = checked.site
         lesson = self.method.learn(site, self.learned, trainer, max(most_people, site.classes))
         content, digest = store.pack(lesson.arrays)
+        in_effect = settings.in_effect(self.config)
+        used = {k: v for k, v in in_effect.items() if not k.startswith(CALL_SETTINGS)}
         facts = {
+            "settings": used,
             "benchmark": site.benchmark,
             "fingerprint": checked.fingerprint,
             "people": site.classes,
@@ -137,15 +137,10 @@ class Model:
         }
         record = store.SiteRecord(site.name, digest, lesson.mixture, list(lesson.twins), facts)
         weights = {network.setting: self._load_weights(network) for network in self.method.networks}
-        kept = {
-            k: v
-            for k, v in settings.in_effect(self.config).items()
-            if not k.startswith(CALL_SETTINGS)
-        }
-        if self.manifest:  # How one site was trained must not change the others' embeddings.
-            kept["precision"] = self.manifest.settings["precision"]
+        # The first site's settings stay, so that no later call changes how it is embedded.
+        lasting = self.manifest.settings if self.manifest else used
         after = store.Manifest(
-            kept | {setting: w.pin.source for setting, w in weights.items()},
+            lasting | {setting: w.pin.source for setting, w in weights.items()},
             {setting: dataclasses.asdict(w.pin) for setting, w in weights.items()},
             (*self.records, record),
         )
@@ -244,9 +239,8 @@ class Model:
             cause = f"has no site {missing[0]!r}" if missing else "has other weights"
             raise LreidError(
                 f"{owner} holds vectors of space {space.fingerprint}, but the model in "
-                f"{self.folder} "
-                f"{cause}, so its vectors cannot be compared with them; use the model that made "
-                "them, or embed the images again"
+                f"{self.folder} {cause}, so its vectors cannot be compared with them; use the "
+                "model that made them, or embed the images again"
             )
         return space
 

@@ -1,7 +1,8 @@
 """Forgetting and transfer. `history[t][j]` is the score on domain j after learning domain t."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 History = Sequence[Sequence[float]]
 
@@ -24,3 +25,25 @@ def forward_transfer(before_learning: Sequence[float], pretrained: Sequence[floa
     """How much each domain but the first had gained over the pretrained model before its turn."""
     gains = [score - start for score, start in zip(before_learning, pretrained, strict=True)]
     return fmean(gains) if gains else None
+
+
+def lifelong_metrics(
+    steps: Sequence[Mapping[str, Any]], pretrained: Mapping[str, Any]
+) -> dict[str, float | None]:
+    """The three in mAP, from a run's steps. They cover the domains scored at their own step."""
+    tested: list[str] = []
+    history = []
+    for step in steps:
+        if step["domain"] in step["scores"]:
+            tested.append(step["domain"])
+        elif step is not steps[-1]:
+            continue
+        history.append([step["scores"][name]["mAP"] for name in tested])
+    ahead = {name: score["mAP"] for step in steps for name, score in step["next"].items()}
+    return {
+        "forgetting": forgetting(history),
+        "backward_transfer": backward_transfer(history),
+        "forward_transfer": forward_transfer(
+            [*ahead.values()], [pretrained[name]["mAP"] for name in ahead]
+        ),
+    }

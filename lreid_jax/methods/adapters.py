@@ -137,7 +137,9 @@ class AdapterMethod(Method):
                 f"{config.batch_size // config.instances} x {config.instances}, to fit its "
                 f"{site.classes:,} people and {len(site.train):,} images"
             )
-        length = sampling.Length(config.epochs, config.min_steps, config.max_steps)
+        length = sampling.Length(
+            config.epochs, config.min_steps, config.max_steps, config.max_epochs
+        )
         plan = sampling.identity_batches(site.labels, people, instances, length, rng)
         seeds = rng.integers(2**32, size=plan.rows.shape, dtype=np.uint32)
         if own.schedule == "cosine":

@@ -46,9 +46,9 @@ class Steady(AdapterMethod):
         tower, own = self.clip.image_tower, self._alone(site.name)
         carried = self.own.start == "previous" and learned
         start = stored_adapter(learned[-1]) if carried else self.new_adapter(learned)
-        proxies = devices.pad_rows(
-            self._proxies(site, learned, start), devices.round_up(most_people, CLASS_MULTIPLE)
-        )
+        proxies = np.zeros((devices.round_up(most_people, CLASS_MULTIPLE), tower.width), np.float32)
+        if not trainer.saved_steps():  # A checkpoint needs only their shape.
+            proxies[: site.classes] = self._proxies(site, learned, start)
         frozen = {
             "classes": np.int32(site.classes),
             "weights": self.scale * np.array(own[site.name], np.float32),

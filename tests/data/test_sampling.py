@@ -32,6 +32,7 @@ def test_an_epoch_shows_no_image_twice_and_lengths_are_bounded(rng):
     rows = sampling.identity_batches(labels, 4, 4, Length(1), rng).rows
     assert len(set(rows.ravel())) == rows.size >= 8 * 16
     lengths = [Length(1, min_steps=25), Length(9, max_steps=5), Length(1, 25, 5)]
+    assert sampling.identity_batches(labels, 4, 4, Length(1, 999, 0, 3), rng).epochs[-1] == 3
     assert [len(sampling.identity_batches(labels, 4, 4, x, rng).rows) for x in lengths] == [
         25,
         5,
