@@ -1,11 +1,14 @@
-"""Recognition, false accepts and unknown-site mixtures of a `steady` model, on real test images.
+"""Recognition, false accepts and ablations of a `steady` model, on real test images.
 
-    python benchmarks/deployment.py recognition|cameras|false_accepts|mixtures RUN/model DATA
+    python benchmarks/deployment.py recognition|cameras|false_accepts|ablation RUN/model DATA
 
 The model is that of a run of `--config small`.
 """
 
 import argparse
+import collections
+import dataclasses
+import statistics
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,7 +21,7 @@ from lreid_jax.data.sampling import seeded_sample
 from lreid_jax.data.site import Site, Split
 from lreid_jax.deploy import calibration
 from lreid_jax.deploy.model import Model
-from lreid_jax.evaluation.scores import score_site
+from lreid_jax.evaluation.scores import centre_cameras, score_site
 from lreid_jax.methods.steady import stored_signature
 from lreid_jax.protocol import Protocol, catalog_of, checked, load_protocol
 from lreid_jax.reporting.tables import aligned
@@ -117,24 +120,39 @@ def false_accepts(model: Model, market: Site) -> None:
     print(aligned(lines))
 
 
-def mixtures(model: Model, protocol: Protocol) -> None:
-    """What the unseen sets would score under the newest adapter alone."""
-    mixture = model.records[-1].mixture
-    scores = [
-        score_site(x.site, model.embed(x.site.test_images, mixture))["mAP"] for x in protocol.unseen
-    ]
-    print(
-        "unseen mAP under the newest adapter alone:",
-        np.round(scores, 1),
-        f"mean {np.mean(scores):.1f}",
-    )
+def ablation(model: Model, protocol: Protocol) -> None:
+    """The parts and extras that need no other training, from one model."""
+    table: dict[str, list[float]] = collections.defaultdict(list)
+    sites = [report.site for report in (*protocol.domains, *protocol.unseen)]
+    for site in sites:
+        images, route = site.test_images, model.nearest_route(site.test_images)
+        vectors = model.embed(images, route.mixture)
+        _, whitening = model.method.head(route.mixture, model.learned)  # type: ignore[attr-defined]
+        centred = vectors.copy()
+        centre_cameras(site, centred)
+        mirrored = model.embed(dataclasses.replace(images, mirrored=True), route.mixture)
+        newest = vectors if route.site else model.embed(images, model.records[-1].mixture)
+        variants = {
+            "steady": vectors,
+            "whitening=0": vectors @ np.linalg.inv(whitening).T,
+            "newest adapter for unknown sites": newest,
+            "mirror=true": vectors + mirrored,
+            "centre_cameras=true": centred,
+        }
+        for name, x in variants.items():
+            table[name].append(score_site(site, x / np.linalg.norm(x, axis=1)[:, None])["mAP"])
+    seen, rows = len(protocol.domains), [["mAP", *(site.name for site in sites), "seen", "unseen"]]
+    for name, scores in table.items():
+        means = statistics.fmean(scores[:seen]), statistics.fmean(scores[seen:])
+        rows.append([name, *(f"{score:.1f}" for score in (*scores, *means))])
+    print(aligned(rows))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("case", choices=("recognition", "cameras", "false_accepts", "mixtures"))
+    parser.add_argument("case", choices=("recognition", "cameras", "false_accepts", "ablation"))
     parser.add_argument("model")
     parser.add_argument("data_root")
     options = parser.parse_args()
@@ -152,7 +170,7 @@ def main() -> None:
     elif options.case == "cameras":
         market_as_two_sites(protocol.domains[0].site)
     else:
-        mixtures(model, protocol)
+        ablation(model, protocol)
 
 
 if __name__ == "__main__":

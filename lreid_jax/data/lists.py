@@ -28,6 +28,7 @@ LOOKALIKES = {
     "set": "split",
     "subset": "split",
 }
+INVISIBLE = re.compile(r"[\x00\u200b\ufeff]")
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
 
 Row = tuple[int, list[str]]
@@ -114,9 +115,7 @@ def read_list(path: epath.Path) -> Site:
     lines: dict[str, list[int]] = collections.defaultdict(list)  # By what is wrong with them.
     for line, cells in rows:
         row = dict(zip(header, cells, strict=False))
-        identity, camera = (
-            unicodedata.normalize("NFC", row.get(c, "")) for c in ("identity", "camera")
-        )
+        identity, camera = _label(row.get("identity", "")), _label(row.get("camera", ""))
         entry = Entry(
             image_path(row.get("path", "")),
             identity,
@@ -145,6 +144,11 @@ def read_list(path: epath.Path) -> Site:
     )
     notes = [f"ignored the column(s) {some(unused)}"] if unused else []
     return site.replace(faults=faults).noting(*notes, *_similar_labels(site))
+
+
+def _label(cell: str) -> str:
+    """Labels that look the same are the same, whatever spaces and accents are made of."""
+    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", cell)).split())
 
 
 def _blank(column: str) -> str:

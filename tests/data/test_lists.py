@@ -29,6 +29,7 @@ SAVED_AS = {
     ),
     "other order": "camera,path,identity\n" + "".join(f"{c},{p},{i}\n" for p, i, c in ROWS[::-1]),
     "empty columns": CLEAN.replace("\n", ",,\n").replace("camera,", "camera,split"),
+    "odd spaces": CLEAN.replace("door 1", "door\u00a01\u200b", 3),
     "twice over": CLEAN + CLEAN,
     "decomposed letters": CLEAN.replace("ë", "e\u0308", 2),
 }
