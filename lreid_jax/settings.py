@@ -31,7 +31,7 @@ CHOICES: dict[str, Iterable[str]] = {
     "lora.targets": ("q", "k", "v", "output", "mlp"),
     "selector.schedule": SCHEDULES,
     "triplet": ("raw", "directions"),
-    "start": ("previous", "pretrained"),
+    "start": ("average", "previous", "pretrained"),
     "schedule": ("cosine", "drops"),
 }
 RANGES: dict[str, tuple[float, float]] = {
@@ -42,7 +42,7 @@ RANGES: dict[str, tuple[float, float]] = {
         ("statistics_images", "probe_images", "whitening_images", "block"), (1, math.inf)
     ),
     **dict.fromkeys(("floor", "alpha"), (1e-9, math.inf)),
-    **dict.fromkeys(("flip", "erase", "colour"), (0, 1)),
+    **dict.fromkeys(("flip", "erase", "colour", "keep"), (0, 1)),
     "whitening": (0, 0.99),
     "image_size": (75, 1024),
     "seed": (0, 2**32 - 1),

@@ -58,7 +58,8 @@ def get_config() -> ConfigDict:
         schedule="cosine",
         warmup=40,
         drop_epochs=(30, 50),
-        start="previous",  # The adapter a new one starts from: "previous" or "pretrained".
+        start="average",  # Of the earlier adapters; or "previous", or "pretrained".
+        keep=0.8,  # The share of its way from that start that a new adapter keeps.
         whitening=0.1,  # From 0, none, towards 1, full.
         whitening_images=1024,
         recognition=dict(block=3, statistics_images=1024, probe_images=128),

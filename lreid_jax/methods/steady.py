@@ -6,6 +6,8 @@ A recognised site gets its own adapter alone, and an unknown one the average of 
 import functools
 from collections.abc import Sequence
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PyTree
 
@@ -18,7 +20,7 @@ from lreid_jax.methods.adapters import CLASS_MULTIPLE, IMAGE_STAGE, AdapterMetho
 from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route
 from lreid_jax.models import lora
 from lreid_jax.models.clip_weights import CLIP
-from lreid_jax.models.features import ClassToken, MeanPatch
+from lreid_jax.models.features import ClassToken, MeanPatch, unit
 from lreid_jax.selection import recognition
 from lreid_jax.selection.recognition import Recogniser, Signature
 from lreid_jax.training.loop import Trainer
@@ -44,8 +46,7 @@ class Steady(AdapterMethod):
         self, site: Site, learned: Sequence[LearnedSite], trainer: Trainer, most_people: int
     ) -> Lesson:
         tower, own = self.clip.image_tower, self._alone(site.name)
-        carried = self.own.start == "previous" and learned
-        start = stored_adapter(learned[-1]) if carried else self.new_adapter(learned)
+        start = self._start(learned)
         proxies = np.zeros((devices.round_up(most_people, CLASS_MULTIPLE), tower.width), np.float32)
         if not trainer.saved_steps():  # A checkpoint needs only their shape.
             proxies[: site.classes] = self._proxies(site, learned, start)
@@ -59,12 +60,15 @@ class Steady(AdapterMethod):
             site, learned, objective, {"adapter": start, "proxies": proxies}, lambda: frozen
         )
         params, losses = trainer.train(stage)
+        # Stepping back towards the earlier sites undoes more overfitting than learning.
+        keep = self.own.keep if self._carries_on(learned) else 1.0
+        adapter = jax.tree.map(
+            lambda new, old: keep * new + (1 - keep) * old, params["adapter"], start
+        )
 
         signature, held_out = self._signature(site, learned)
         twins = Recogniser([*map(stored_signature, learned), signature]).twins_of_last(held_out)
-        arrays = lora.to_arrays(params["adapter"]) | self._whitening(
-            site, learned, params["adapter"]
-        )
+        arrays = lora.to_arrays(adapter) | self._whitening(site, learned, adapter)
         arrays |= {f"signature.{name}": value for name, value in signature._asdict().items()}
         return Lesson(
             arrays, own, {IMAGE_STAGE: losses}, tuple(learned[index].name for index in twins)
@@ -97,6 +101,18 @@ class Steady(AdapterMethod):
     def _plain(self) -> PyTree:
         return self.tower_params({}, [])
 
+    def _carries_on(self, learned: Sequence[LearnedSite]) -> bool:
+        return bool(learned) and self.own.start != "pretrained"
+
+    def _start(self, learned: Sequence[LearnedSite]) -> lora.Adapter:
+        if not self._carries_on(learned):
+            return self.new_adapter(learned)
+        if len(learned) == 1 or self.own.start == "previous":
+            return stored_adapter(learned[-1])
+        weights = jnp.full((len(learned), self.clip.image_tower.blocks), 1 / len(learned))
+        average = lora.combine(lora.stack([*map(stored_adapter, learned)]), weights)
+        return lora.refactor(average, self.own.lora.rank)
+
     def _alone(self, name: str) -> Mixture:
         return {name: [1.0] * self.clip.image_tower.blocks}
 
@@ -109,16 +125,13 @@ class Steady(AdapterMethod):
     ) -> tuple[Signature, np.ndarray]:
         """The site's look, and the features of people held out of it. They all still train."""
         own, rng = self.own.recognition, self.rng(learned, "signature")
-        held = np.isin(
-            site.labels,
-            rng.permutation(site.classes)[: max(1, round(HELD_OUT_SHARE * site.classes))],
-        )
+        count = max(1, round(HELD_OUT_SHARE * site.classes))
+        held = np.isin(site.labels, rng.permutation(site.classes)[:count])
         stored = rng.permutation(site.train[~held])[: own.statistics_images]
         held_out = rng.permutation(site.train[held])[: own.probe_images]
         features = self.looks(site.images.take([*stored, *held_out]))
-        return recognition.fit_signature(
-            features[: len(stored)], features[len(stored) :]
-        ), features[len(stored) :]
+        fitted, tested = np.split(features, [len(stored)])
+        return recognition.fit_signature(fitted, tested), tested
 
     def _tokens(
         self, site: Site, people: Sequence[np.ndarray], adapter: lora.Adapter
@@ -141,10 +154,8 @@ class Steady(AdapterMethod):
         ]
         tokens = self._tokens(site, people, adapter)
         everyone = np.concatenate(tokens)
-        proxies = (np.stack([own.mean(axis=0) for own in tokens]) - everyone.mean(axis=0)) / (
-            everyone.std(axis=0) + 1e-6
-        )
-        return np.asarray(proxies / (np.linalg.norm(proxies, axis=1, keepdims=True) + 1e-12))
+        means = np.stack([own.mean(axis=0) for own in tokens])
+        return np.asarray(unit((means - everyone.mean(axis=0)) / (everyone.std(axis=0) + 1e-6)))
 
     def _whitening(
         self, site: Site, learned: Sequence[LearnedSite], adapter: lora.Adapter
@@ -156,10 +167,8 @@ class Steady(AdapterMethod):
             for rows in sampling.rows_by_label(site.labels)
         ]
         people = [people[index] for index in rng.permutation(len(people))]
-        within_limit = (
-            np.searchsorted(np.cumsum([len(rows) for rows in people]), self.own.whitening_images)
-            + 1
-        )
+        images_so_far = np.cumsum([len(rows) for rows in people])
+        within_limit = np.searchsorted(images_so_far, self.own.whitening_images) + 1
         tokens = self._tokens(site, people[:within_limit], adapter)
         residuals = np.concatenate([own - own.mean(axis=0) for own in tokens])
         values, vectors = np.linalg.eigh(

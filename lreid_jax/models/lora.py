@@ -23,6 +23,7 @@ TARGETS = {
     "output": ("output",),
     "mlp": ("expand", "contract"),
 }
+DOWN_NORM = 3**-0.5  # The length of a new adapter's columns.
 
 
 @flax.struct.dataclass
@@ -77,6 +78,18 @@ def merge(params: PyTree, adapters: Adapter, weights: Float[Array, "domains bloc
             update = jnp.einsum("ir,ro->oi", lora.down[block], lora.up[block], precision="highest")
             merged[f"block_{block}"][layer]["kernel"] += update
     return merged
+
+
+def refactor(adapter: Adapter, rank: int) -> Adapter:
+    """The nearest adapter of this rank, with `down` at the scale of a new one's."""
+
+    def truncated(lora: Lora) -> Lora:
+        (left, inner_left), (right, inner_right) = np.linalg.qr(lora.down), np.linalg.qr(lora.up.mT)
+        u, values, vt = np.linalg.svd(inner_left @ inner_right.mT)
+        up = values[:, :rank, None] * vt[:, :rank] @ right.mT
+        return Lora(left @ u[..., :rank] * DOWN_NORM, up / DOWN_NORM)
+
+    return {layer: truncated(lora) for layer, lora in jax.device_get(adapter).items()}
 
 
 def to_arrays(adapter: Adapter) -> dict[str, np.ndarray]:

@@ -45,12 +45,29 @@ def test_an_unknown_site_gets_the_average_of_all_adapters(model, drawn):
     )
 
 
-def test_a_new_adapter_starts_from_the_previous_one(model, drawn):
-    lreid_jax.learn(
-        model, drawn / "station", "station", overrides={"steady.rate": 0, "max_steps": 1}
-    )
-    previous, new = (site.read("adapter.") for site in lreid_jax.Model.open(model).learned[-2:])
-    np.testing.assert_equal(new, previous)
+def products(model):
+    adapters = [stored_adapter(site)["expand"] for site in lreid_jax.Model.open(model).learned]
+    return [adapter.down[0] @ adapter.up[0] for adapter in adapters]
+
+
+def test_a_new_adapter_starts_from_the_best_approximation_of_the_average(model, drawn):
+    lreid_jax.learn(model, drawn / "station", "new", overrides={"steady.rate": 0, "max_steps": 1})
+    *earlier, new = products(model)
+    u, values, vt = np.linalg.svd(np.mean(earlier, axis=0, dtype=np.float64))
+    np.testing.assert_allclose(new, u[:, :4] * values[:4] @ vt[:4], atol=1e-6)
+
+
+def test_a_new_adapter_keeps_a_share_of_its_way_from_the_start(model, drawn):
+    adapters = {}
+    for keep in (1, 0.25):
+        overrides = {"steady.start": "previous", "steady.keep": keep, "max_steps": 3}
+        lreid_jax.learn(model, drawn / "station", "new", overrides=overrides)
+        *_, start, adapters[keep] = (
+            stored_adapter(site)["key"].up for site in lreid_jax.Model.open(model).learned
+        )
+        lreid_jax.remove(model, "new", yes=True)
+    assert np.abs(adapters[1] - start).max() > 1e-3
+    np.testing.assert_allclose(adapters[0.25] - start, 0.25 * (adapters[1] - start), atol=1e-7)
 
 
 def test_whitening_evens_out_how_one_person_varies(drawn, tmp_path):
