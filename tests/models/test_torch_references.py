@@ -180,13 +180,17 @@ def test_stage_two_loss_and_gradient_against_peft(clip, reference, rng):
             for factor, linear in (("down", module.lora_A.default), ("up", module.lora_B.default)):
                 linear.weight.data = torch.tensor(getattr(adapter[name], factor)[index].T.copy())
                 pairs.append((getattr(gradients["adapter"][name], factor)[index].T, linear.weight))
-    features, y = image_features(reference, to_torch(images)), torch.tensor(labels)
+    # In float64, because torch's own float32 gradient is over 1e-4 from the exact one here.
+    features, y = (
+        image_features(reference.double(), to_torch(images).double()),
+        torch.tensor(labels),
+    )
     expected = F.cross_entropy(
-        features[2] @ torch.tensor(frozen["texts"][:5]).T, y, label_smoothing=0.1
+        features[2] @ torch.tensor(frozen["texts"][:5]).double().T, y, label_smoothing=0.1
     )
     for name, x in zip(heads, features[1:], strict=True):
         scale, classifier = (
-            torch.tensor(array, requires_grad=True) for array in heads[name].values()
+            torch.tensor(np.float64(array), requires_grad=True) for array in heads[name].values()
         )
         logits = F.batch_norm(x, None, None, scale, training=True) @ classifier[:5].T
         expected = expected + 0.25 * F.cross_entropy(logits, y, label_smoothing=0.1)
