@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from lreid_jax.evaluation.scores import labels_of
 
 IMAGES_PER_TASK = 64
 MIN_PEOPLE = 2
+ERRORS_SHOWN = 10
 SKIP_HINT = "--config.skip_unreadable=true leaves such images out"
 
 
@@ -59,14 +61,10 @@ class Report:
     def accept(self) -> "Report":
         """Refuses a site with errors, and passes on the warnings of any other."""
         if self.errors:
-            lines = (
-                self.errors
-                if len(self.errors) <= 12
-                else [*self.errors[:10], "... `lreid check` lists all"]
-            )
-            raise LreidError(
-                f"{self.site.name}:" + (" " if len(lines) == 1 else "\n  ") + "\n  ".join(lines)
-            )
+            lines = self.errors[:ERRORS_SHOWN]
+            if len(self.errors) > ERRORS_SHOWN:
+                lines.append(f"{len(self.errors):,} in all, which `lreid check` lists")
+            raise LreidError(f"{self.site.name}: " + "\n  ".join(lines))
         for warning in self.warnings:
             progress.say(f"{self.site.name}: warning: {warning}")
         return self
@@ -97,7 +95,9 @@ def readable_images(images: Images, skip_unreadable: bool) -> Images:
     found = scan(images, np.arange(len(images)), "checking images")
     causes = [cause for _, cause in sorted(found.unreadable.items())]
     if causes and not (skip_unreadable and found.files):
-        raise LreidError("\n  ".join([*causes[:10], f"{len(causes):,} in all; {SKIP_HINT}"]))
+        raise LreidError(
+            "\n  ".join([*causes[:ERRORS_SHOWN], f"{len(causes):,} in all; {SKIP_HINT}"])
+        )
     if causes:
         progress.say(f"warning: skipped {len(causes):,} unreadable image(s)")
     return images.take(sorted(found.files))
@@ -117,11 +117,9 @@ def check_site(
         errors[-1] += f" ({SKIP_HINT})"
     usable = without_rows(site, as_rows(unreadable))
     labelled = usable if skip_unreadable else site
-    differences = list(_count_differences(whole or site))
-    warnings += differences
+    warnings += _count_differences(whole or site)
     # An official split is what everyone else is scored on, so its flaws are only pointed out.
-    official = site.benchmark is not None and not differences
-    (warnings if official else errors).extend(_leaks(labelled, found))
+    (warnings if _is_official(whole or site) else errors).extend(_leaks(labelled, found))
     warnings += _repeated_pictures(usable, found)
     errors += _too_few(labelled)
     for fatal, message in _unmatched(labelled, camera_rule):
@@ -148,6 +146,14 @@ def _counts(site: Site, with_official: bool) -> dict[str, dict[str, int | None]]
         ):
             count |= {"official_people": people, "official_images": images}
     return counts
+
+
+def _is_official(site: Site) -> bool:
+    """Copies of a benchmark differ a little; a user's site in its layout differs a lot."""
+    return site.benchmark is not None and all(
+        math.isclose(count["people"] or 0, count["official_people"] or 0, rel_tol=0.1)
+        for count in _counts(site, True).values()
+    )
 
 
 def _count_differences(site: Site) -> Iterator[str]:

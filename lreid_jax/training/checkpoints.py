@@ -21,6 +21,7 @@ def saved_steps(folder: Path) -> int:
 def _manager(folder: Path) -> Any:
     import orbax.checkpoint as ocp
 
+    # Orbax logs its own tracebacks before raising the errors that we turn into messages.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True

@@ -386,3 +386,12 @@ def test_a_prepared_benchmark_keeps_its_splits_and_is_found_by_name(tmp_path):
     site = Catalog(tmp_path / "bucket", 0).open("viper")
     assert check_site(site).summary() == summary
     assert len(splitting.first_split_only(site).splits) == 1 < len(site.splits)
+
+
+def test_a_flaw_of_a_nearly_whole_benchmark_is_only_pointed_out(tmp_path):
+    write_tree(tmp_path / "Persons", [f"{p:04d}00{s}.jpg" for p in range(1, 118) for s in (1, 2)])
+    site = open_path(tmp_path)
+    for row in (site.train[0], site.parts["query"][0]):
+        save_noise(tmp_path / site.images.names[row], seed=1)
+    report = check_site(site)
+    assert report.errors == [] and "same picture" in report.warnings[1]
