@@ -50,5 +50,5 @@ def test_a_learned_temperature_moves_once_there_is_a_choice(tmp_path):
         site.read("temperatures")["temperatures"]
         for site in lreid_jax.Model.open(tmp_path / "model").learned
     )
-    np.testing.assert_array_equal(first, temperatures("cosine", 0.5, 0.1, 2))
+    np.testing.assert_array_equal(first, temperatures("cosine", 0.1, 0.02, 2))
     assert (second != first).any() and (second > 0).all()
