@@ -49,7 +49,7 @@ def index(
 
 def unindex(paths: Sequence[PathLike], gallery: str | Path) -> dict[str, Any]:
     """Erases the entries of these images or folders, which need not exist any more."""
-    Gallery.open(Path(gallery))
+    Gallery.open(Path(gallery))  # Refuses a wrong folder before the lock would create it.
     with files.locked(Path(gallery)):
         before, gone = Gallery.open(Path(gallery)), set()
         wanted, matched = {_absolute(path) for path in paths}, set()

@@ -74,7 +74,7 @@ def sites(model: str | Path | Model) -> list[dict[str, Any]]:
             "people": record.facts["people"],
             "images": record.facts["images"],
             "steps": sum(record.facts["steps"].values()),
-            "space": opened.space(record.name, record.mixture).fingerprint,
+            "space": opened.site_space(record.name).fingerprint,
             "twins": opened.twins(record.name),
         }
         for record in opened.records

@@ -100,8 +100,7 @@ def read_prepared(folder: epath.Path) -> Site:
     if table.get("format") != FORMAT:
         raise LreidError(
             f"{folder} is a TFDS dataset, but not in format {FORMAT} of `lreid prepare`; "
-            "prepare it "
-            "again or upgrade lreid_jax"
+            "prepare it again or upgrade lreid_jax"
         )
     records = builder.as_data_source(split=SPLIT)
     position = {name: index for index, name in enumerate(table["names"])}

@@ -80,12 +80,12 @@ class Gallery:
                 segments |= self._write([own[row] for row in kept], self._vectors(segment)[kept])
         if vectors is not None:
             # Taking in the small segments at the end keeps their number logarithmic.
-            while segments and (last := next(reversed(segments.values()))) <= min(
-                2 * len(names), SEGMENT_ROWS - len(names)
-            ):
-                segment, _ = segments.popitem()
+            for segment, count in reversed(list(segments.items())):
+                if count > min(2 * len(names), SEGMENT_ROWS - len(names)):
+                    break
+                del segments[segment]
                 names = [*self._names(segment), *names]
-                vectors = np.concatenate([self._vectors(segment)[:last], vectors])
+                vectors = np.concatenate([self._vectors(segment), vectors])
             segments |= self._write(names, vectors)
         return dataclasses.replace(self, segments=segments).saved()
 

@@ -183,8 +183,11 @@ class Model:
             )
         return self.space(*route)
 
+    def site_space(self, site: str) -> Space:
+        return self.space(site, self.record(site).mixture)
+
     def named_space(self, site: str | None) -> Space | None:
-        return None if site is None else self.space(site, self.record(site).mixture)
+        return None if site is None else self.site_space(site)
 
     def embed(self, images: Images, mixture: Mixture) -> Float[np.ndarray, "images dimensions"]:
         key = [(self.record(site).sha256, list(weights)) for site, weights in mixture.items()]

@@ -35,7 +35,7 @@ FORMATS = (*SINGLE_FILES, "transformers")
 def export_site(model: Model, site: str, format: str, out: Path) -> dict[str, Any]:
     if format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
-    space = model.space(site, model.record(site).mixture)
+    space = model.site_space(site)
     if out.exists():
         raise LreidError(f"{out} already exists; remove it or choose another --out")
     files.require_writable(out)
