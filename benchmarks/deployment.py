@@ -73,7 +73,9 @@ def market_as_two_sites(market: Site) -> None:
         config = lreid_jax.load_config("small", {"max_steps": 1, "steady.whitening_images": 32})
         fresh = Model(Path(folder) / "model", config)
         for site in halves:
-            fresh.learn(checked(site, config), Trainer(site.name, Path(folder) / site.name, 60))
+            fresh.learn(
+                site.name, [checked(site, config)], Trainer(site.name, Path(folder) / site.name, 60)
+            )
         recognition_table(fresh, halves)
         print("twins:", fresh.twins(halves[0].name))
 

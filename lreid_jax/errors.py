@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,10 @@ from collections.abc import Iterable, Sequence
 
 class LreidError(Exception):
     """A fault in the input or the surroundings. Its message names the cause and the way out."""
+
+
+class Diverged(LreidError):
+    """Training left the finite numbers. Other settings may still work."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> LreidError:

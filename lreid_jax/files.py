@@ -67,7 +67,7 @@ def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
 
 
 def require_format(path: object, found: object, version: int) -> None:
-    if found != version:
+    if found not in range(1, version + 1):
         raise LreidError(
             f"{path} has format {found} and this release reads format {version}; upgrade lreid_jax"
         )

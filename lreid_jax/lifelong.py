@@ -1,34 +1,36 @@
 """A lifelong run: for each domain, learn it, store it and evaluate."""
 
 import shutil
+import time
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
-from lreid_jax import files, progress, settings
+from lreid_jax import files, progress, results, settings
 from lreid_jax.data.site import Site
 from lreid_jax.deploy.model import Model
 from lreid_jax.errors import LreidError
 from lreid_jax.evaluation.lifelong import lifelong_metrics
 from lreid_jax.evaluation.scores import Scores, mean_scores
 from lreid_jax.protocol import Protocol, load_protocol
-from lreid_jax.reporting.page import report_page
+from lreid_jax.reporting.tables import Results
+from lreid_jax.results import FORMAT
 from lreid_jax.training.loop import Trainer
 
-FORMAT = 1
-OUTPUTS = ("model", "checkpoints", "results.json", "report.html")
+JOINT = "joint"
+OUTPUTS = ("model", "checkpoints", results.FILE, *results.REPORT_FILES)
 PACKAGES = ("lreid_jax", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
-Results = dict[str, Any]
 
+def run(config: ConfigDict, workdir: str | Path, trained: Path | None = None) -> Results:
+    """Runs or resumes `config` in `workdir`, and returns what `results.json` holds.
 
-def run(config: ConfigDict, workdir: str | Path) -> Results:
-    """Runs or resumes `config` in `workdir`, and returns what `results.json` holds."""
+    `trained` is a finished run that differs only in test settings. Its model is then scored.
+    """
     workdir, config = Path(workdir), settings.override(config, {})
-    record = {"format": FORMAT, "settings": settings.in_effect(config)}
+    record: Results = {"format": FORMAT, "settings": settings.in_effect(config)}
     _refuse_other_run(workdir, record)
     protocol = load_protocol(config)
     record["data"] = {
@@ -36,11 +38,13 @@ def run(config: ConfigDict, workdir: str | Path) -> Results:
     }
     with files.locked(workdir):
         stored = _refuse_other_run(workdir, record)
-        if stored and (workdir / "results.json").exists():
-            return files.read_versioned_json(workdir / "results.json", FORMAT)
-        model = Model(workdir / "model", config)
+        if stored and (workdir / results.FILE).exists():
+            return results.read(workdir)
+        model = Model((trained or workdir) / "model", config)
         model.prepare()
-        return _Run(workdir, model, protocol, stored or record | {"steps": []}).finish()
+        record |= {"steps": [], "seconds": {"wall": 0.0, "processor": 0.0}}
+        started = _Run(workdir, model, protocol, record | (stored or {}))
+        return started.score_again() if trained else started.finish()
 
 
 def _refuse_other_run(workdir: Path, record: Results) -> Results | None:
@@ -69,9 +73,13 @@ def _fingerprints(record: Results) -> dict[str, str]:
 class _Run:
     def __init__(self, workdir: Path, model: Model, protocol: Protocol, record: Results) -> None:
         self.workdir, self.model, self.record, self.config = workdir, model, record, model.config
-        self.reports = protocol.domains
         self.domains = [report.site for report in protocol.domains]
         self.unseen = [report.site for report in protocol.unseen]
+        # What is learned at each step, by name.
+        self.lessons = {report.site.name: [report] for report in protocol.domains}
+        if model.method.joint:
+            self.lessons = {JOINT: protocol.domains}
+        self.names = list(self.lessons)
 
     def finish(self) -> Results:
         model, record = self.model, self.record
@@ -81,7 +89,7 @@ class _Run:
                 "These pedestrians are drawn: their scores say nothing about real cameras."
             )
         resumed_from = sum(sum(site.facts["steps"].values()) for site in model.records)
-        if len(model.sites) < len(self.domains):
+        if len(model.sites) < len(self.names):
             resumed_from += self._trainer(len(model.sites)).saved_steps()
         if resumed_from:
             progress.say(f"Resuming from step {resumed_from}.")
@@ -91,47 +99,67 @@ class _Run:
                 [*self.domains, *self.unseen] if self.config.evaluate == "every" else []
             )
             self._save()
-        for index in range(len(record["steps"]), len(self.domains)):
-            site, trainer = self.domains[index], self._trainer(index)
+        for index in range(len(record["steps"]), len(self.names)):
             if index == len(model.sites):
-                progress.say(
-                    f"Learning {site.name} ({index + 1} of {len(self.domains)}): "
-                    f"{site.classes:,} people, {len(site.train):,} images."
-                )
-                model.learn(
-                    self.reports[index], trainer, max(site.classes for site in self.domains)
-                )
-            shutil.rmtree(trainer.folder, ignore_errors=True)
+                self._learn(index)
+            shutil.rmtree(self._trainer(index).folder, ignore_errors=True)
             record["steps"].append(self._evaluate(index))
             self._save()
-        results = self._results(resumed_from)
-        files.write_bytes(self.workdir / "report.html", report_page(results).encode())
-        files.write_json(self.workdir / "results.json", results)
-        return results
+        return self._publish(resumed_from)
+
+    def score_again(self) -> Results:
+        """Only the last step, since a model keeps no earlier state of itself."""
+        self._save()
+        self.record["pretrained"] = {}
+        self.record["steps"] = [{"domain": name, "scores": {}, "next": {}} for name in self.names]
+        self.record["steps"][-1] = self._evaluate(len(self.names) - 1)
+        return self._publish(0)
+
+    def _learn(self, index: int) -> None:
+        name = self.names[index]
+        sites = [report.site for report in self.lessons[name]]
+        progress.say(
+            f"Learning {name} ({index + 1} of {len(self.names)}): "
+            f"{sum(site.classes for site in sites):,} people, "
+            f"{sum(len(site.train) for site in sites):,} images."
+        )
+        run_people = [sum(r.site.classes for r in reports) for reports in self.lessons.values()]
+        wall, processor = time.monotonic(), time.process_time()
+        self.model.learn(name, self.lessons[name], self._trainer(index), run_people)
+        self.record["seconds"]["wall"] += time.monotonic() - wall
+        self.record["seconds"]["processor"] += time.process_time() - processor
+        self._save()
 
     def _refuse_changed_model(self) -> None:
-        learned, done = self.model.sites, len(self.record["steps"])
-        names = [site.name for site in self.domains]
-        if learned not in (names[:done], names[: done + 1]):
+        done = len(self.record["steps"])
+        if self.model.sites not in (self.names[:done], self.names[: done + 1]):
             raise LreidError(
                 f"{self.model.folder} was changed outside this run; choose another --workdir"
             )
 
     def _trainer(self, index: int) -> Trainer:
         folder = self.workdir / "checkpoints" / f"domain_{index + 1}"
-        return Trainer(self.domains[index].name, folder, self.config.checkpoint_seconds)
+        return Trainer(self.names[index], folder, self.config.checkpoint_seconds)
 
     def _save(self) -> None:
         files.write_json(self.workdir / "run.json", self.record)
 
     def _evaluate(self, index: int) -> Results:
-        seen, ahead = self.domains[: index + 1], self.domains[index + 1 : index + 2]
-        step = {"domain": seen[-1].name, "scores": {}, "next": {}}
-        if self.config.evaluate == "every" or not ahead:
-            scores = self._scores([*seen, *self.unseen, *ahead])
-            step["next"] = {site.name: scores.pop(site.name) for site in ahead if site.splits}
-            step["scores"] = scores
+        step: Results = {"domain": self.names[index], "scores": {}, "next": {}}
+        if index + 1 == len(self.names):
+            step["scores"] = self._scores([*self.domains, *self.unseen])
+        elif self.config.evaluate == "seen":
+            step["scores"] = self._scores(self.domains[: index + 1])
+        elif self.config.evaluate == "every":
+            ahead = self.domains[index + 1]
+            step["scores"] = self._scores([*self.domains[: index + 1], *self.unseen, ahead])
+            if ahead.splits:
+                step["next"] = {ahead.name: step["scores"].pop(ahead.name)}
         return step
+
+    def _publish(self, resumed_from: int) -> Results:
+        results.write(self.workdir, self._results(resumed_from))
+        return results.read(self.workdir)
 
     def _scores(self, sites: list[Site]) -> dict[str, Scores]:
         scores = {}
@@ -158,6 +186,17 @@ class _Run:
             "seen": mean_scores([last[site.name] for site in self.domains if site.splits]),
             "unseen": unseen,
             **lifelong_metrics(self.record["steps"], self.record["pretrained"]),
+            "training": {
+                site.name: {
+                    stage: {"steps": site.facts["steps"][stage], "curves": curves}
+                    for stage, curves in site.facts["curves"].items()
+                }
+                for site in self.model.records
+            },
+            "model_bytes": sum(
+                (self.model.folder / file).stat().st_size
+                for file in {site.file for site in self.model.records}
+            ),
             "devices": jax.device_count(),
             "first_loss": self.model.records[0].facts["first_loss"],
             "resumed_from": resumed_from,

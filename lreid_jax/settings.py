@@ -1,6 +1,7 @@
 """Loading, overriding, checking and comparing configs."""
 
 import ast
+import collections
 import math
 import pkgutil
 import runpy
@@ -12,6 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from lreid_jax import configs
+from lreid_jax.configs import Variant
 from lreid_jax.errors import LreidError, first_line, unknown_name
 from lreid_jax.methods import METHODS
 from lreid_jax.selection.schedules import SCHEDULES
@@ -21,11 +23,13 @@ Flat = dict[str, Any]
 FLAG = "--config."
 # These change where things are or how fast they go, but no result.
 CIRCUMSTANCES = ("data_root", "checkpoint_seconds", "cache_mib", "embed_batch_size")
+# These change scores but not what is learned, so one trained model serves all their values.
+TEST_ONLY = ("test_probe", "rerank", "mirror", "centre_cameras", "aka.fused_scores")
 # Rules go by the end of a setting's name, so each method's own copy of a setting follows them.
 CHOICES: dict[str, Iterable[str]] = {
     "method": METHODS,
     "precision": ("auto", "bfloat16", "float32"),
-    "evaluate": ("every", "last"),
+    "evaluate": ("every", "seen", "last"),
     "unseen_splits": ("all", "first"),
     "unseen_score": ("averaged", "pooled"),
     "lora.targets": ("q", "k", "v", "output", "mlp"),
@@ -33,15 +37,18 @@ CHOICES: dict[str, Iterable[str]] = {
     "triplet": ("raw", "directions"),
     "start": ("average", "previous", "pretrained"),
     "schedule": ("cosine", "drops"),
+    "form": ("code", "paper"),
 }
 RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("height", "width"), (1, 2048)),
-    **dict.fromkeys(("stride", "rank", "batch_size", "embed_batch_size"), (1, 65536)),
+    **dict.fromkeys(
+        ("stride", "rank", "vertices", "neighbours", "batch_size", "embed_batch_size"), (1, 65536)
+    ),
     **dict.fromkeys(("instances", "drawn_people"), (2, 4096)),
     **dict.fromkeys(
         ("statistics_images", "probe_images", "whitening_images", "block"), (1, math.inf)
     ),
-    **dict.fromkeys(("floor", "alpha"), (1e-9, math.inf)),
+    **dict.fromkeys(("floor", "alpha", "temperature"), (1e-9, math.inf)),
     **dict.fromkeys(("flip", "erase", "colour", "keep"), (0, 1)),
     "whitening": (0, 0.99),
     "image_size": (75, 1024),
@@ -61,21 +68,33 @@ def load_config(
 
     Keys of `overrides` are dotted names, such as "adalreid.lora.rank".
     """
-    name = str(config)
+    return override(_read(str(config))[0], overrides or {})
+
+
+def load_variants(config: str | Path) -> dict[str, Variant]:
+    """The rows of the config's table by label, if it has one."""
+    return _read(str(config))[1]
+
+
+def _read(name: str) -> tuple[ConfigDict, dict[str, Variant]]:
     if name in shipped_configs():
-        loaded = import_module(f"{configs.__name__}.{name}").get_config()
-    elif Path(name).is_file():
-        try:
-            loaded = runpy.run_path(name)["get_config"]().to_dict()
-        except Exception as error:  # It is the user's code.
-            raise LreidError(
-                f"{name} must define get_config(), returning a ConfigDict "
-                f"({type(error).__name__}: {first_line(error)})"
-            ) from error
-        loaded = override(load_config(), flatten(loaded))
-    else:
+        module = import_module(f"{configs.__name__}.{name}")
+        return module.get_config(), getattr(module, "VARIANTS", {})
+    if not Path(name).is_file():
         raise unknown_name("config name or file", name, shipped_configs())
-    return override(loaded, overrides or {})
+    try:
+        names = runpy.run_path(name)
+        values = flatten(names["get_config"]().to_dict())
+        variants = {
+            str(k): Variant(row.overrides, row.published)
+            for k, row in names.get("VARIANTS", {}).items()
+        }
+    except Exception as error:  # It is the user's code.
+        raise LreidError(
+            f"{name} must define get_config(), returning a ConfigDict, and may define VARIANTS, "
+            f"from labels to Variant ({type(error).__name__}: {first_line(error)})"
+        ) from error
+    return override(load_config(), values), variants
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Flat:
@@ -116,19 +135,33 @@ def take_flags(arguments: Iterable[str]) -> tuple[dict[str, str], list[str]]:
     return overrides, rest
 
 
+def take_grid(flags: Iterable[str]) -> dict[str, list[Any]]:
+    """The values to try for each `NAME=A,B`. A list's flag gives one value, and may repeat."""
+    known = flatten(load_config())
+    grid: dict[str, list[Any]] = collections.defaultdict(list)
+    for flag in flags:
+        key, equals, text = flag.partition("=")
+        if not equals:
+            raise LreidError(f"--vary {flag} needs values, as in --vary {flag}=A,B")
+        if key not in known:
+            raise unknown_name("setting", key, known)
+        grid[key] += [text] if isinstance(known[key], list) else as_list(text)
+    return dict(grid)
+
+
+def as_list(value: str | Iterable[Any]) -> list[Any]:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return list(value)
+
+
 def _converted(key: str, value: Any, like: Any) -> Any:
     try:
         if isinstance(like, list):
-            if isinstance(value, str):
-                value = ast.literal_eval(value) if value.startswith(("(", "[")) else value
-            items = (
-                [x.strip() for x in value.split(",") if x.strip()]
-                if isinstance(value, str)
-                else value
-            )
-            return tuple(
-                _converted(key, item, 0 if key.endswith("epochs") else "") for item in items
-            )
+            if isinstance(value, str) and value.startswith(("(", "[")):
+                value = ast.literal_eval(value)
+            kind = 0 if key.endswith("epochs") else ""
+            return tuple(_converted(key, item, kind) for item in as_list(value))
         if isinstance(like, bool):
             return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
         return type(like)(str(value))
@@ -170,7 +203,8 @@ def validate(config: ConfigDict) -> None:
 
 def in_effect(config: ConfigDict) -> Flat:
     """The settings that can change a result: other methods' sections play no part."""
-    others = tuple(f"{method}." for method in METHODS if method != config.method)
+    sections = {section for entry in METHODS.values() for section in entry.sections}
+    others = tuple(f"{name}." for name in sections - set(METHODS[config.method].sections))
     return {
         k: v
         for k, v in flatten(config).items()

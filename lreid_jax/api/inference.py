@@ -98,9 +98,7 @@ def held_out(model: Model, data: PathLike) -> Site:
     """The checked test images of a site, without people whom the model trained on."""
     config = model.config
     whole = protocol.catalog_of(config).open(data)
-    trained = {
-        family(record.facts["benchmark"]) for record in model.records if record.facts["benchmark"]
-    }
+    trained = {family(name) for record in model.records for name in record.facts["benchmarks"]}
     first_split = config.unseen_splits == "first" or family(whole.benchmark or "") in trained
     return protocol.for_testing(whole, config, first_split).site
 

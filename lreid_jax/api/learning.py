@@ -44,10 +44,20 @@ def learn(
             f"{model} has already learned {name!r}; choose another name, or remove that site first"
         )
     chosen = opened.config
+    if opened.sites and opened.method.joint:
+        raise LreidError(
+            f"the method {chosen.method} learns all its sites at once, so {model} takes no more; "
+            "run python -m lreid_jax.main with all of them in --config.domains"
+        )
     report = protocol.for_training(
         protocol.catalog_of(chosen).open(site).replace(name=name), chosen
     )
     opened.prepare()
+    if opened.sites and opened.method.one_network:
+        progress.say(
+            f"warning: {chosen.method} changes its whole network, so once {name} is learned, "
+            "galleries made with this model must be indexed again."
+        )
     # A checkpoint is of use only to the very same job.
     job = files.fingerprint(
         [settings.in_effect(chosen), report.fingerprint, [r.sha256 for r in opened.records]]
@@ -60,7 +70,7 @@ def learn(
         progress.say(
             f"Learning {name}: {report.site.classes:,} people, {len(report.site.train):,} images."
         )
-        opened.learn(report, trainer)
+        opened.learn(name, [report], trainer)
         _discard(unfinished)
     return sites(opened)[-1]
 
@@ -87,6 +97,11 @@ def remove(model: str | Path | Model, name: str, *, yes: bool = False) -> None:
     unfinished = _unfinished(opened, name)
     if not unfinished.exists():
         opened.record(name)
+    if opened.method.one_network and name in opened.sites and len(opened.sites) > 1:
+        raise LreidError(
+            f"the method {opened.config.method} learns all sites into one network, from which "
+            f"{name!r} cannot be taken out; learn the other sites into a new model"
+        )
     if later := [
         record.name for record in opened.records if name in record.mixture and record.name != name
     ]:

@@ -164,6 +164,37 @@ COMMANDS = {
         lambda _: "Removed.",
         takes_settings=False,
     ),
+    "sweep": Command(
+        "run a config's table, or any grid of methods, settings and seeds; finished runs "
+        "are skipped",
+        [
+            argument("--config", "a config's name or file", metavar="C", required=True),
+            argument(
+                "--workdir", "gets a folder per run, and the report", metavar="DIR", required=True
+            ),
+            argument("--methods", "as in lwf,aka, or all (default: the config's)", metavar="M,M"),
+            argument("--seeds", "as in 0,1,2 (default: the config's)", metavar="N,N"),
+            argument(
+                "--vary",
+                "try each value of a setting; for a list, repeat the flag for each whole list",
+                metavar="NAME=A,B",
+                action="append",
+                default=[],
+            ),
+        ],
+        output.comparison,
+    ),
+    "report": Command(
+        "compare finished runs, with the mean and deviation over seeds",
+        [
+            argument("runs", "the work folder of a run or of a sweep", metavar="RUN", nargs="+"),
+            argument(
+                "--out", "gets report.html and the table as .md, .tex and .csv", metavar="DIR"
+            ),
+        ],
+        output.comparison,
+        takes_settings=False,
+    ),
     "prepare": Command(
         "write a site as a TFDS dataset, to train from a bucket",
         [SITE, argument("--out", "a new folder, local or gs://", metavar="DIR", required=True)],

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lreid_jax.reporting.comparison import comparison_remarks, comparison_table
 from lreid_jax.reporting.tables import aligned, counts_table, rules_of
 
 Result = dict[str, Any]
@@ -49,6 +50,10 @@ def evaluate(result: Result) -> str:
         f"{table}\n{result['queries']:,} queries; {rules_of(result)}.\nAP is the "
         f"{result['ap_rule']}. {_whose(result)}"
     )
+
+
+def comparison(rows: list[Result]) -> str:
+    return "\n".join([aligned(comparison_table(rows)), "", *comparison_remarks(rows)])
 
 
 def embedding_summary(embeddings: Any, out: str) -> Result:

@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
     config.min_steps = config.max_steps = 40
     config.max_epochs = 0
     config.pad = 4
-    config.steady.warmup = config.adalreid.warmup = 10
-    config.adalreid.prompts.max_steps = 10
+    config.steady.warmup = config.adalreid.warmup = config.clipreid.warmup = 10
+    config.adalreid.prompts.max_steps = config.clipreid.prompts.max_steps = 10
     config.adalreid.selector.update(statistics_images=64, probe_images=32)
     return config

@@ -17,7 +17,7 @@ def get_config() -> ConfigDict:
     config.min_steps = config.max_steps = 150
     config.max_epochs = 0
     config.pad = 5
-    config.adalreid.prompts.max_steps = 60
+    config.adalreid.prompts.max_steps = config.clipreid.prompts.max_steps = 60
     config.adalreid.selector.update(statistics_images=384, probe_images=128)
     config.steady.recognition.statistics_images = 384
     return config

@@ -1,4 +1,4 @@
-"""CLIP-ReID's augmentations and a change of colour, on the device.
+"""The papers' augmentations and a change of colour, on the device.
 
 Each image has its own seed, so how a batch is split between devices changes nothing.
 """
@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8, UInt32
 
-from lreid_jax.models.clip import normalise
+from lreid_jax.models.pixels import CLIP_REID, Preprocessing
 
-ERASE_AREA, ERASE_ASPECT, ERASE_TRIES = (0.02, 1 / 3), 0.3, 10
+SMALLEST_BOX, ERASE_ASPECT, ERASE_TRIES = 0.02, 0.3, 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +20,9 @@ class Augmentation:
     pad: int
     erase: float
     colour: float  # The most that saturation, contrast and brightness change by.
+    preprocessing: Preprocessing = CLIP_REID
+    largest_box: float = 1 / 3  # As a share of the image.
+    fill: float | tuple[float, ...] | None = None  # Of an erased box, normalised; else noise.
 
     def __call__(
         self, pixels: UInt8[Array, "batch height width 3"], seeds: UInt32[Array, "batch"]
@@ -37,9 +40,12 @@ class Augmentation:
         pixels = jnp.where(flip < self.flip, pixels[:, ::-1], pixels)
         padded = jnp.pad(pixels, ((self.pad, self.pad), (self.pad, self.pad), (0, 0)))
         top, left = (shift * (2 * self.pad + 1)).astype(jnp.int32)
-        image = normalise(jax.lax.dynamic_slice(padded, (top, left, 0), pixels.shape))
-        erased = _box(image.shape[:2], boxes, place) & (erase < self.erase)
-        return jnp.where(erased[..., None], jax.random.normal(noise_key, image.shape), image)
+        image = self.preprocessing.normalise(
+            jax.lax.dynamic_slice(padded, (top, left, 0), pixels.shape)
+        )
+        erased = _box(image.shape[:2], self.largest_box, boxes, place) & (erase < self.erase)
+        fill = jax.random.normal(noise_key, image.shape) if self.fill is None else self.fill
+        return jnp.where(erased[..., None], jnp.asarray(fill), image)
 
 
 def _recoloured(pixels: Array, changes: Array) -> Array:
@@ -51,10 +57,10 @@ def _recoloured(pixels: Array, changes: Array) -> Array:
     return jnp.clip(image * brightness * balance, 0, 255)
 
 
-def _box(shape: tuple[int, ...], tries: Array, place: Array) -> Array:
+def _box(shape: tuple[int, ...], largest: float, tries: Array, place: Array) -> Array:
     """A mask of the first tried box that fits, or an empty one."""
     height, width = shape
-    area = height * width * (ERASE_AREA[0] + tries[:, 0] * (ERASE_AREA[1] - ERASE_AREA[0]))
+    area = height * width * (SMALLEST_BOX + tries[:, 0] * (largest - SMALLEST_BOX))
     aspect = ERASE_ASPECT ** (2 * tries[:, 1] - 1)
     sizes = jnp.round(jnp.sqrt(jnp.stack([area * aspect, area / aspect], axis=1)))
     fits = (sizes < jnp.array(shape)).all(axis=1)

@@ -26,11 +26,13 @@ def prefetch(make: Callable[[int], T], start: int, stop: int) -> Iterator[T]:
 
 
 def inference_batches(
-    images: Images, size: tuple[int, int], batch_size: int
+    images: Images, size: tuple[int, int], batch_size: int, resize: str = "bilinear"
 ) -> Iterator[UInt8[np.ndarray, "batch height width 3"]]:
     def batch(index: int) -> np.ndarray:
         rows = range(len(images))[index * batch_size :][:batch_size]
-        return np.stack([images.pixels(row, size, Image.Resampling.BILINEAR) for row in rows])
+        return np.stack(
+            [images.pixels(row, size, Image.Resampling[resize.upper()]) for row in rows]
+        )
 
     return prefetch(batch, 0, -(-len(images) // batch_size))
 

@@ -76,6 +76,28 @@ def identity_batches(
     return _plan(epoch, length)
 
 
+def cycled_batches(
+    labels: Int[np.ndarray, "images"],
+    people: int,
+    instances: int,
+    epoch_steps: int,
+    length: Length,
+    rng: np.random.Generator,
+) -> Plan:
+    """AKA's batches: the people take turns in shuffled order, and an epoch has a fixed length."""
+    rows_of = rows_by_label(labels)
+
+    def batches() -> Iterator[np.ndarray]:
+        while True:
+            order = rng.permutation(len(rows_of))[: len(rows_of) // people * people]
+            for chosen in order.reshape(-1, people):
+                own = [rows_of[person] for person in chosen]
+                yield np.concatenate([rng.choice(x, instances, len(x) < instances) for x in own])
+
+    endless = batches()
+    return _plan(lambda: itertools.islice(endless, epoch_steps), length)
+
+
 def shuffled_batches(count: int, batch_size: int, length: Length, rng: np.random.Generator) -> Plan:
     """Every image once per epoch. The short last batch is filled up with `NO_IMAGE`."""
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,19 @@ from ml_collections import ConfigDict
 from lreid_jax import files, progress, settings
 from lreid_jax.data.checks import Report
 from lreid_jax.data.images import Images
+from lreid_jax.data.sampling import seeded_sample
 from lreid_jax.data.site import Site
+from lreid_jax.data.splitting import pooled
 from lreid_jax.deploy import store
 from lreid_jax.deploy.embeddings import Space
 from lreid_jax.errors import LreidError, some, unknown_name
 from lreid_jax.evaluation.scores import Scores, centre_cameras, score_site
 from lreid_jax.methods import method_class
-from lreid_jax.methods.adapters import IMAGE_STAGE
-from lreid_jax.methods.base import Encoder, LearnedSite, Mixture, Route
-from lreid_jax.models.clip import PIXEL_MEAN, PIXEL_STD
+from lreid_jax.methods.base import Encoder, LearnedSite, Mixture, Route, Task
+from lreid_jax.methods.image_stage import IMAGE_STAGE
 from lreid_jax.models.weights import RANDOM, Network, Pin, Weights, load_weights
 from lreid_jax.training.loop import Trainer
+from lreid_jax.training.step import TOTAL
 
 FIXED_SETTINGS = ("method", "height", "width", "stride")
 # These describe one run or one call, so a model does not pass them on to the next.
@@ -35,12 +37,10 @@ CALL_SETTINGS = (
     "validation_people",
     "skip_unreadable",
     "camera_rule",
-    "rerank",
-    "mirror",
-    "centre_cameras",
     "evaluate",
+    *settings.TEST_ONLY,
 )
-LOSS_POINTS = 100
+CURVE_POINTS = 100
 
 
 class Model:
@@ -51,10 +51,7 @@ class Model:
         self.manifest = store.read_manifest(folder)
         method = method_class(config.method)
         if self.manifest:
-            fixed = (
-                *FIXED_SETTINGS,
-                *(f"{config.method}.{name}" for name in method.fixed_settings),
-            )
+            fixed = (*FIXED_SETTINGS, *method.fixed_settings)
             stored = {
                 key: value for key, value in self.manifest.settings.items() if key.startswith(fixed)
             }
@@ -118,37 +115,49 @@ class Model:
             )
         self.method.prepare()
 
-    def learn(self, checked: Report, trainer: Trainer, most_people: int = 0) -> None:
-        """Adds a site. The folder changes only once it is learned."""
-        site = checked.site
-        lesson = self.method.learn(site, self.learned, trainer, max(most_people, site.classes))
+    def learn(
+        self, name: str, checked: Sequence[Report], trainer: Trainer, run_people: Sequence[int] = ()
+    ) -> None:
+        """Adds one site, or the pool of several. The folder changes only once it is learned."""
+        sites = [report.site for report in checked]
+        site = (pooled(name, sites) if len(sites) > 1 else sites[0]).replace(name=name)
+        people = run_people or [site.classes]
+        lesson = self.method.learn(
+            Task(site, self.learned, trainer, self.config.seed, people, len(sites))
+        )
         content, digest = store.pack(lesson.arrays)
         in_effect = settings.in_effect(self.config)
         used = {k: v for k, v in in_effect.items() if not k.startswith(CALL_SETTINGS)}
         facts = {
             "settings": used,
-            "benchmark": site.benchmark,
-            "fingerprint": checked.fingerprint,
+            "benchmarks": [site.benchmark for site in sites if site.benchmark],
+            "fingerprints": [report.fingerprint for report in checked],
             "people": site.classes,
             "images": len(site.train),
-            "steps": {stage: len(losses) for stage, losses in lesson.losses.items()},
-            "first_loss": float(lesson.losses[IMAGE_STAGE][0]),
-            "losses": {stage: _curve(losses) for stage, losses in lesson.losses.items()},
+            "steps": {stage: len(curves[TOTAL]) for stage, curves in lesson.curves.items()},
+            "first_loss": lesson.curves[IMAGE_STAGE][TOTAL][0],
+            "curves": {
+                stage: {name: _thinned(values) for name, values in curves.items()}
+                for stage, curves in lesson.curves.items()
+            },
         }
-        record = store.SiteRecord(site.name, digest, lesson.mixture, list(lesson.twins), facts)
+        record = store.SiteRecord(name, digest, lesson.mixture, list(lesson.twins), facts)
+        earlier = self.records
+        if self.method.one_network:
+            earlier = tuple(dataclasses.replace(other, sha256=digest) for other in earlier)
         weights = {network.setting: self._load_weights(network) for network in self.method.networks}
         # The first site's settings stay, so that no later call changes how it is embedded.
         lasting = self.manifest.settings if self.manifest else used
         after = store.Manifest(
             lasting | {setting: w.pin.source for setting, w in weights.items()},
             {setting: dataclasses.asdict(w.pin) for setting, w in weights.items()},
-            (*self.records, record),
+            (*earlier, record),
         )
         drawn = {w.pin.file: w.content for w in weights.values() if w.content}
         self.commit(after, drawn | {record.file: content})
         if lesson.twins:
             progress.say(
-                f"warning: {site.name} is learned, but its images cannot be told from those of "
+                f"warning: {name} is learned, but its images cannot be told from those of "
                 f"{some(lesson.twins)}; commands that would have to choose will ask for --site."
             )
 
@@ -171,6 +180,8 @@ class Model:
         return [*earlier, *(record.name for record in self.records if site in record.twins)]
 
     def nearest_route(self, images: Images) -> Route:
+        if limit := self.config.test_probe:
+            images = images.take(seeded_sample(len(images), limit, self.config.seed))
         return self.method.route(images, self.learned) if self.records else Route(None, {})
 
     def recognised_space(self, images: Images) -> Space:
@@ -190,16 +201,22 @@ class Model:
         return None if site is None else self.site_space(site)
 
     def embed(self, images: Images, mixture: Mixture) -> Float[np.ndarray, "images dimensions"]:
+        return self.method.embed(self._encoder(mixture), images)
+
+    def _encoder(self, mixture: Mixture) -> Encoder:
         key = [(self.record(site).sha256, list(weights)) for site, weights in mixture.items()]
         if self._merged is None or self._merged[0] != key:
             self._merged = None  # Frees the old weights before the new ones are made.
             self._merged = key, self.method.encoder(mixture, self.learned)
-        return self.method.embed(self._merged[1], images)
+        return self._merged[1]
 
     def score(self, site: Site, mixture: Mixture) -> Scores:
-        config, embeddings = self.config, self.embed(site.test_images, mixture)
+        def embed(images: Images) -> np.ndarray:
+            return self.method.embed_for_scores(self._encoder(mixture), images, self.learned)
+
+        config, embeddings = self.config, embed(site.test_images)
         if config.mirror:
-            embeddings += self.embed(dataclasses.replace(site.test_images, mirrored=True), mixture)
+            embeddings += embed(dataclasses.replace(site.test_images, mirrored=True))
         centred = config.centre_cameras and site.camera_codes is not None
         if centred:
             centre_cameras(site, embeddings)
@@ -209,23 +226,24 @@ class Model:
         return score_site(site, embeddings, config.camera_rule, config.rerank) | extras
 
     def preprocessing(self) -> dict[str, Any]:
+        mean, std, resize = dataclasses.astuple(self.method.preprocessing)
         return {
             "height": self.config.height,
             "width": self.config.width,
             "channels": "RGB",
-            "resize": "Pillow bilinear, with antialiasing, to the full size without cropping",
+            "resize": f"Pillow {resize}, with antialiasing, to the full size without cropping",
             "scale": "divide by 255, subtract mean, divide by std",
-            "mean": PIXEL_MEAN,
-            "std": PIXEL_STD,
+            "mean": mean,
+            "std": std,
         }
 
     def space(self, site: str | None, mixture: Mixture) -> Space:
         assert self.manifest is not None
-        config = self.config
+        config, pixels = self.config, self.method.preprocessing
         description = {
             "method": config.method,
-            "backbone": self.manifest.weights["backbone"]["sha256"],
-            "input": [config.height, config.width, config.stride, PIXEL_MEAN, PIXEL_STD],
+            "backbone": self.manifest.weights[self.method.networks[0].setting]["sha256"],
+            "input": [config.height, config.width, config.stride, pixels.mean, pixels.std],
             "adapters": {
                 self.record(name).sha256: list(weights) for name, weights in mixture.items()
             },
@@ -261,8 +279,6 @@ class Model:
         return self._weights[network.setting]
 
 
-def _curve(losses: np.ndarray) -> list[float]:
-    return [
-        round(float(piece.mean()), 4)
-        for piece in np.array_split(losses, min(LOSS_POINTS, len(losses)))
-    ]
+def _thinned(values: Sequence[float]) -> list[float]:
+    pieces = np.array_split(np.array(values), min(CURVE_POINTS, len(values)))
+    return [float(f"{piece.mean():.4g}") for piece in pieces]

@@ -15,10 +15,10 @@ import safetensors.numpy
 from lreid_jax import files
 from lreid_jax.errors import LreidError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "model.json"
 SITE_FILES = f"sites/{'[0-9a-f]' * 16}.safetensors"
-OWN_NAMES = ("sites", "backbone.safetensors", "inception.safetensors")
+OWN_NAMES = ("sites", "backbone.safetensors", "inception.safetensors", "resnet.safetensors")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,10 +46,20 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
     content = files.read_versioned_json(folder / MANIFEST, FORMAT)
     try:
+        if content["format"] == 1:
+            _upgrade_format_1(content)
         sites = tuple(SiteRecord(**site) for site in content["sites"])
         return Manifest(content["settings"], content["weights"], sites)
     except (KeyError, TypeError) as error:
         raise LreidError(f"{folder / MANIFEST} is damaged; restore it from a copy") from error
+
+
+def _upgrade_format_1(content: dict[str, Any]) -> None:
+    content["settings"][f"{content['settings']['method']}.native_input"] = False
+    for facts in (site["facts"] for site in content["sites"]):
+        facts["benchmarks"] = [name for name in [facts.pop("benchmark")] if name]
+        facts["fingerprints"] = [facts.pop("fingerprint")]
+        facts["curves"] = {stage: {"loss": values} for stage, values in facts.pop("losses").items()}
 
 
 def pack(arrays: Mapping[str, np.ndarray]) -> tuple[bytes, str]:
@@ -87,7 +97,7 @@ def read_arrays(folder: Path, site: SiteRecord, prefix: str) -> dict[str, np.nda
     path = folder / site.file
     # Recognition reads a little of every site; only a site that is used is worth hashing.
     try:
-        if prefix.startswith("adapter") and files.file_digest(path) != site.sha256:
+        if prefix.startswith(("adapter", "network")) and files.file_digest(path) != site.sha256:
             raise ValueError("its hash differs")
         with safetensors.safe_open(path, "numpy") as file:
             names: list[str] = file.keys()

@@ -2,66 +2,52 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from lreid_jax import devices
 from lreid_jax.data import sampling
 from lreid_jax.data.images import Images
-from lreid_jax.data.site import Site
-from lreid_jax.methods.adapters import (
-    CLASS_MULTIPLE,
-    IMAGE_STAGE,
-    AdapterMethod,
-    stored_adapter,
-)
-from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route
+from lreid_jax.methods.adapters import AdapterMethod, stored_adapter
+from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route, Task
+from lreid_jax.methods.image_stage import IMAGE_STAGE, image_stage
+from lreid_jax.methods.prompts import PromptedMethod
 from lreid_jax.models import lora
-from lreid_jax.models.clip import PROMPT_SLOTS
 from lreid_jax.models.clip_weights import CLIP
-from lreid_jax.models.features import ClassToken
 from lreid_jax.models.inception import INCEPTION, inception_features, inception_params
-from lreid_jax.models.precision import cast_kernels
 from lreid_jax.selection import wasserstein
 from lreid_jax.selection.schedules import temperatures
 from lreid_jax.selection.wasserstein import Gaussian
-from lreid_jax.training import clip_reid, rates
-from lreid_jax.training.loop import Stage, Trainer
-from lreid_jax.training.step import Batch
+from lreid_jax.training import clip_reid
 
 PROBE_SHARE = 0.15
 
 
-class AdalReID(AdapterMethod):
+class AdalReID(AdapterMethod, PromptedMethod):
     networks = (CLIP, INCEPTION)
-    fixed_settings = ("lora.", "selector.image_size", "selector.learned")
+    fixed_settings = (
+        "adalreid.native_input",
+        "adalreid.lora.",
+        "adalreid.selector.image_size",
+        "adalreid.selector.learned",
+    )
 
     def prepare(self) -> None:
-        _ = self.clip.image_params, self._inception
-        if self.own.prompts.epochs:
-            _ = self._text_params
+        super().prepare()
+        _ = self._inception
 
-    def learn(
-        self, site: Site, learned: Sequence[LearnedSite], trainer: Trainer, most_people: int
-    ) -> Lesson:
-        slots, tower = devices.round_up(most_people, CLASS_MULTIPLE), self.clip.image_tower
-        statistics, probe = self._describe(site, learned)
+    def learn(self, task: Task) -> Lesson:
+        site, learned, tower = task.site, task.learned, self.clip.image_tower
+        statistics, probe = self._describe(task)
         distances = _distances(probe, [*map(_statistics, learned), statistics])
         names = [*(other.name for other in learned), site.name]
         mixture = _mixture(names, distances, self._temperatures(learned))
-        frozen: PyTree = {"classes": np.int32(site.classes)}
-        losses = {}
+        earlier = _mixture(names[:-1], distances[:-1], self._temperatures(learned))
+        frozen, curves = self.describe_people(task, earlier)
 
-        if self.own.prompts.epochs:
-            earlier = _mixture(names[:-1], distances[:-1], self._temperatures(learned))
-            trained = trainer.train(self._prompt_stage(site, learned, earlier, slots))
-            frozen["texts"] = self._texts(trained.params["prompts"])
-            losses["prompts"] = trained.losses
-
-        heads = clip_reid.new_heads(tower, site.classes, slots, self.rng(learned, "heads"))
-        params = {"adapter": self.new_adapter(learned), "heads": heads}
+        heads = clip_reid.new_heads(tower, site.classes, task.slots, task.rng("heads"))
+        params = {"adapter": self.new_adapter(task), "heads": heads}
         recipe = tower, self.augmentation, self.own.triplet == "directions"
         objective, folded = clip_reid.ImageObjective(*recipe), mixture
         frozen["weights"] = self.scale * np.array(mixture[site.name], np.float32)
@@ -74,21 +60,21 @@ class AdalReID(AdapterMethod):
                 "temperatures": self._temperatures([]),
                 "scale": np.float32(self.scale),
             }
-        stage = self.image_stage(
-            site,
-            learned,
+        stage = image_stage(
+            self,
+            task,
             objective,
             params,
             lambda: frozen | {"tower": self.tower_params(folded, learned)},
         )
-        params, losses[IMAGE_STAGE] = trainer.train(stage)
+        params, _, curves[IMAGE_STAGE] = task.trainer.train(stage)
 
         arrays = lora.to_arrays(params["adapter"])
         arrays |= {f"statistics.{name}": np.asarray(x) for name, x in statistics._asdict().items()}
         if self.own.selector.learned:
             arrays["temperatures"] = self._temperatures([]) * np.exp(params["temperature"])
             mixture = _mixture(names, distances, arrays["temperatures"])
-        return Lesson(arrays, mixture, losses)
+        return Lesson(arrays, mixture, curves)
 
     def route(self, images: Images, learned: Sequence[LearnedSite]) -> Route:
         if images not in self._probes:
@@ -111,17 +97,14 @@ class AdalReID(AdapterMethod):
     def _inception(self) -> PyTree:
         return inception_params(self.weights(INCEPTION))
 
-    @functools.cached_property
-    def _text_params(self) -> PyTree:
-        return cast_kernels(self.clip.text_params, self.clip.dtype)
-
     def _selector_features(self, images: Images) -> Float[np.ndarray, "images features"]:
         side = self.own.selector.image_size
         return self.features(inception_features, self._inception, images, "selector", (side, side))
 
-    def _describe(self, site: Site, learned: Sequence[LearnedSite]) -> tuple[Gaussian, Gaussian]:
+    def _describe(self, task: Task) -> tuple[Gaussian, Gaussian]:
         """The site's statistics to store, and a probe of other images of it. All still train."""
-        selector, rows = self.own.selector, self.rng(learned, "probe").permutation(site.train)
+        selector, site = self.own.selector, task.site
+        rows = task.rng("probe").permutation(site.train)
         cut = max(1, round(PROBE_SHARE * len(rows)))
         stored, probe = (
             rows[cut:][: selector.statistics_images],
@@ -139,52 +122,6 @@ class AdalReID(AdapterMethod):
         return temperatures(
             selector.schedule, selector.span, selector.floor, self.clip.image_tower.blocks
         )
-
-    def _prompt_stage(
-        self, site: Site, learned: Sequence[LearnedSite], mixture: Mixture, slots: int
-    ) -> Stage:
-        own, rng, tower = self.own.prompts, self.rng(learned, "prompts"), self.clip.text_tower
-        length = sampling.Length(own.epochs, max_steps=own.max_steps)
-        plan = sampling.shuffled_batches(len(site.train), own.batch_size, length, rng)
-        prompts = rng.normal(0, 0.02, (site.classes, PROMPT_SLOTS, tower.width)).astype(np.float32)
-
-        def inputs() -> tuple[PyTree, Callable[[int], Batch]]:
-            used = np.setdiff1d(plan.rows, [sampling.NO_IMAGE])
-            function, params = (
-                ClassToken(self.clip.image_tower, "projected"),
-                self.tower_params(mixture, learned),
-            )
-            images = site.images.take(site.train[used])
-            features = self.features(function, params, images, f"{site.name}: features")
-
-            def batch_at(step: int) -> Batch:
-                real = plan.rows[step] != sampling.NO_IMAGE
-                rows = np.where(real, plan.rows[step], plan.rows[step, 0])
-                people, person = np.unique(site.labels[rows], return_inverse=True)
-                whole = {
-                    "features": features[np.searchsorted(used, rows)],
-                    "person": person,
-                    "real": real,
-                }
-                return Batch(devices.pad_rows(people, min(own.batch_size, slots)), whole)
-
-            return self._text_params, batch_at
-
-        return Stage(
-            "prompts",
-            clip_reid.PromptObjective(tower),
-            {"prompts": devices.pad_rows(prompts, slots)},
-            {"prompts": rates.prompt_rates(plan.epochs, own.rate)},
-            self.own.weight_decay,
-            inputs,
-        )
-
-    def _texts(self, prompts: np.ndarray) -> Float[np.ndarray, "slots projection"]:
-        encode, batches = (
-            clip_reid.PromptObjective(self.clip.text_tower),
-            np.split(prompts, len(prompts) // CLASS_MULTIPLE),
-        )
-        return devices.map_rows(encode, self._text_params, batches, len(prompts), CLASS_MULTIPLE)
 
 
 def _statistics(site: LearnedSite) -> Gaussian:

@@ -11,19 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from lreid_jax import devices
 from lreid_jax.data import sampling
 from lreid_jax.data.images import Images
 from lreid_jax.data.site import Site
 from lreid_jax.errors import LreidError
-from lreid_jax.methods.adapters import CLASS_MULTIPLE, IMAGE_STAGE, AdapterMethod, stored_adapter
-from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route
+from lreid_jax.methods.adapters import AdapterMethod, stored_adapter
+from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route, Task
+from lreid_jax.methods.image_stage import IMAGE_STAGE, image_stage
 from lreid_jax.models import lora
-from lreid_jax.models.clip_weights import CLIP
-from lreid_jax.models.features import ClassToken, MeanPatch, unit
+from lreid_jax.models.features import Final, MeanPatch, unit
 from lreid_jax.selection import recognition
 from lreid_jax.selection.recognition import Recogniser, Signature
-from lreid_jax.training.loop import Trainer
 from lreid_jax.training.proxies import ProxyObjective
 
 HELD_OUT_SHARE = 0.25
@@ -32,8 +30,7 @@ IMAGES_PER_WHITENED_PERSON = 5
 
 
 class Steady(AdapterMethod):
-    networks = (CLIP,)
-    fixed_settings = ("lora.", "recognition.block")
+    fixed_settings = ("steady.native_input", "steady.lora.", "steady.recognition.block")
 
     def prepare(self) -> None:
         blocks, _ = self.clip.image_tower.blocks, self.clip.image_params
@@ -42,36 +39,34 @@ class Steady(AdapterMethod):
                 f"steady.recognition.block must be below the backbone's {blocks} blocks"
             )
 
-    def learn(
-        self, site: Site, learned: Sequence[LearnedSite], trainer: Trainer, most_people: int
-    ) -> Lesson:
-        tower, own = self.clip.image_tower, self._alone(site.name)
-        start = self._start(learned)
-        proxies = np.zeros((devices.round_up(most_people, CLASS_MULTIPLE), tower.width), np.float32)
-        if not trainer.saved_steps():  # A checkpoint needs only their shape.
-            proxies[: site.classes] = self._proxies(site, learned, start)
+    def learn(self, task: Task) -> Lesson:
+        site, learned, tower = task.site, task.learned, self.clip.image_tower
+        own, start = self._alone(site.name), self._start(task)
+        proxies = np.zeros((task.slots, tower.width), np.float32)
+        if not task.trainer.saved_steps():  # A checkpoint needs only their shape.
+            proxies[: site.classes] = self._proxies(task, start)
         frozen = {
             "classes": np.int32(site.classes),
             "weights": self.scale * np.array(own[site.name], np.float32),
             "tower": self._plain,
         }
         objective = ProxyObjective(tower, self.augmentation)
-        stage = self.image_stage(
-            site, learned, objective, {"adapter": start, "proxies": proxies}, lambda: frozen
+        params = {"adapter": start, "proxies": proxies}
+        params, _, curves = task.trainer.train(
+            image_stage(self, task, objective, params, lambda: frozen)
         )
-        params, losses = trainer.train(stage)
         # Stepping back towards the earlier sites undoes more overfitting than learning.
         keep = self.own.keep if self._carries_on(learned) else 1.0
         adapter = jax.tree.map(
             lambda new, old: keep * new + (1 - keep) * old, params["adapter"], start
         )
 
-        signature, held_out = self._signature(site, learned)
+        signature, held_out = self._signature(task)
         twins = Recogniser([*map(stored_signature, learned), signature]).twins_of_last(held_out)
-        arrays = lora.to_arrays(adapter) | self._whitening(site, learned, adapter)
+        arrays = lora.to_arrays(adapter) | self._whitening(task, adapter)
         arrays |= {f"signature.{name}": value for name, value in signature._asdict().items()}
         return Lesson(
-            arrays, own, {IMAGE_STAGE: losses}, tuple(learned[index].name for index in twins)
+            arrays, own, {IMAGE_STAGE: curves}, tuple(learned[index].name for index in twins)
         )
 
     def route(self, images: Images, learned: Sequence[LearnedSite]) -> Route:
@@ -104,9 +99,10 @@ class Steady(AdapterMethod):
     def _carries_on(self, learned: Sequence[LearnedSite]) -> bool:
         return bool(learned) and self.own.start != "pretrained"
 
-    def _start(self, learned: Sequence[LearnedSite]) -> lora.Adapter:
+    def _start(self, task: Task) -> lora.Adapter:
+        learned = task.learned
         if not self._carries_on(learned):
-            return self.new_adapter(learned)
+            return self.new_adapter(task)
         if len(learned) == 1 or self.own.start == "previous":
             return stored_adapter(learned[-1])
         weights = jnp.full((len(learned), self.clip.image_tower.blocks), 1 / len(learned))
@@ -120,11 +116,9 @@ class Steady(AdapterMethod):
         early = MeanPatch(self.clip.image_tower, self.own.recognition.block)
         return self.features(early, self._plain, images, "recognising")
 
-    def _signature(
-        self, site: Site, learned: Sequence[LearnedSite]
-    ) -> tuple[Signature, np.ndarray]:
+    def _signature(self, task: Task) -> tuple[Signature, np.ndarray]:
         """The site's look, and the features of people held out of it. They all still train."""
-        own, rng = self.own.recognition, self.rng(learned, "signature")
+        site, own, rng = task.site, self.own.recognition, task.rng("signature")
         count = max(1, round(HELD_OUT_SHARE * site.classes))
         held = np.isin(site.labels, rng.permutation(site.classes)[:count])
         stored = rng.permutation(site.train[~held])[: own.statistics_images]
@@ -140,15 +134,13 @@ class Steady(AdapterMethod):
         images = site.images.take(site.train[np.concatenate(people)])
         params = self.merged([adapter], [[1.0] * self.clip.image_tower.blocks])
         tokens = self.features(
-            ClassToken(self.clip.image_tower, "final"), params, images, f"{site.name}: features"
+            Final(self.clip.image_tower), params, images, f"{site.name}: features"
         )
         return np.split(tokens, np.cumsum([len(rows) for rows in people])[:-1])
 
-    def _proxies(
-        self, site: Site, learned: Sequence[LearnedSite], adapter: lora.Adapter
-    ) -> np.ndarray:
+    def _proxies(self, task: Task, adapter: lora.Adapter) -> np.ndarray:
         """Starting each person's proxy at their own images spares the steps that would find it."""
-        rng = self.rng(learned, "proxies")
+        site, rng = task.site, task.rng("proxies")
         people = [
             rng.permutation(rows)[:IMAGES_PER_PROXY] for rows in sampling.rows_by_label(site.labels)
         ]
@@ -157,11 +149,9 @@ class Steady(AdapterMethod):
         means = np.stack([own.mean(axis=0) for own in tokens])
         return np.asarray(unit((means - everyone.mean(axis=0)) / (everyone.std(axis=0) + 1e-6)))
 
-    def _whitening(
-        self, site: Site, learned: Sequence[LearnedSite], adapter: lora.Adapter
-    ) -> dict[str, np.ndarray]:
+    def _whitening(self, task: Task, adapter: lora.Adapter) -> dict[str, np.ndarray]:
         """Damps the directions in which images of one person differ."""
-        rng = self.rng(learned, "whitening")
+        site, rng = task.site, task.rng("whitening")
         people = [
             rng.permutation(rows)[:IMAGES_PER_WHITENED_PERSON]
             for rows in sampling.rows_by_label(site.labels)

@@ -1,20 +1,17 @@
 """CLIP's image and text towers, giving the features that CLIP-ReID uses."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from lreid_jax.models.lora import Adapter
+from lreid_jax.models.pixels import CLIP_REID, Preprocessing
 from lreid_jax.models.transformer import Block, Dense, layer_norm
 
 ALL, FIRST, LAST = slice(None), slice(0, 1), slice(-1, None)
-
-# CLIP-ReID's normalisation, not CLIP's own.
-PIXEL_MEAN = PIXEL_STD = 0.5
 
 # The prompt is "A photo of a X X X X person.", between a start and an end token.
 PROMPT = "A photo of a X X X X person."
@@ -29,11 +26,6 @@ class ImageFeatures(NamedTuple):
     projected: Float[Array, "batch projection"]
 
 
-def normalise(pixels: Array | np.ndarray) -> Float[Array, "*shape"]:
-    """From 8-bit values to what the tower takes."""
-    return (jnp.asarray(pixels, jnp.float32) / 255 - PIXEL_MEAN) / PIXEL_STD
-
-
 class ImageTower(nn.Module):
     width: int
     blocks: int
@@ -42,6 +34,8 @@ class ImageTower(nn.Module):
     patch: int
     stride: int
     dtype: str
+
+    preprocessing: ClassVar[Preprocessing] = CLIP_REID
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
         return (height - self.patch) // self.stride + 1, (width - self.patch) // self.stride + 1
@@ -73,6 +67,9 @@ class ImageTower(nn.Module):
         self, params: PyTree, images: Array, adapter: Adapter | None = None
     ) -> tuple[ImageFeatures, list[Array]]:
         return self.apply({"params": params}, images, adapter)  # type: ignore[return-value]
+
+    def final(self, params: PyTree, images: Array) -> Float[Array, "batch width"]:
+        return self.run(params, images)[0].final
 
     def cut(self, images: Array) -> Float[Array, "batch patches pixels"]:
         """Patches as rows, channels first, so that their convolution is one fast product."""

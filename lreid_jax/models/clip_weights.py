@@ -16,6 +16,8 @@ from lreid_jax.models.weights import RANDOM, Network, Weights
 Tensors = Mapping[str, np.ndarray]
 
 HEAD_WIDTH = 64  # In every OpenAI CLIP.
+PRETRAINING_MEAN = np.array([0.48145466, 0.4578275, 0.40821073], np.float32)
+PRETRAINING_STD = np.array([0.26862954, 0.26130258, 0.27577711], np.float32)
 
 # Our name, open_clip's, transformers'.
 BLOCK_NAMES = (
@@ -110,6 +112,8 @@ class Clip:
     size: tuple[int, int]
     stride: int
     dtype: str
+    # Whether patches are as far apart, and pixels as scaled, as in CLIP's pretraining.
+    native_input: bool = False
 
     @functools.cached_property
     def image_tower(self) -> ImageTower:
@@ -123,11 +127,18 @@ class Clip:
 
     @functools.cached_property
     def image_params(self) -> PyTree:
-        tower = _Tower(self.weights, IMAGE_NAMES)
+        tower, grid = _Tower(self.weights, IMAGE_NAMES), self.image_tower.grid(*self.size)
+        kernel, positions = tower["patches"], tower["positions"]
+        if self.native_input:
+            positions = resize_positions(positions, grid, self.stride / self.image_tower.patch)
+            kernel, offset = _with_pretraining_scale(kernel)
+            positions[1:] += offset
+        else:
+            positions = resize_positions(positions, grid)
         params = tower.shared_params() | {
-            "patches": {"kernel": tower["patches"].reshape(self.image_tower.width, -1)},
+            "patches": {"kernel": kernel.reshape(len(kernel), -1)},
             "class_token": tower["class_token"],
-            "positions": resize_positions(tower["positions"], self.image_tower.grid(*self.size)),
+            "positions": positions,
             "first_norm": tower.layer("first_norm"),
         }
         return jax.device_put(params)
@@ -145,9 +156,22 @@ class Clip:
         }
 
 
-def resize_positions(positions: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+def _with_pretraining_scale(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A patch kernel and an offset that turn our normalised pixels into CLIP's on the way."""
+    ours = ImageTower.preprocessing
+    shift, gain = (ours.mean - PRETRAINING_MEAN) / PRETRAINING_STD, ours.std / PRETRAINING_STD
+    return kernel * gain[:, None, None], kernel.sum(axis=(2, 3)) @ shift
+
+
+def resize_positions(
+    positions: np.ndarray, grid: tuple[int, int], spacing: float | None = None
+) -> np.ndarray:
+    """Squeezes the whole square into `grid`, or just the middle that it covers at `spacing`."""
     side = round((len(positions) - 1) ** 0.5)
     square = positions[1:].reshape(side, side, -1)
+    if spacing:
+        rows, columns = (int(np.clip(round(count * spacing), 1, side)) for count in grid)
+        square = square[(side - rows) // 2 :, (side - columns) // 2 :][:rows, :columns]
     resized = jax.image.resize(square, (*grid, square.shape[-1]), "bilinear", antialias=False)
     return np.concatenate([positions[:1], np.reshape(resized, (-1, square.shape[-1]))])
 

@@ -1,4 +1,4 @@
-"""What is read off the image tower, as functions of its parameters and 8-bit pixels.
+"""What is read off a backbone, as functions of its parameters and 8-bit pixels.
 
 They are dataclasses because equal ones then share a compilation.
 """
@@ -9,8 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from lreid_jax.models.clip import ImageTower, normalise
+from lreid_jax.models.clip import ImageTower
 from lreid_jax.models.precision import linear
+from lreid_jax.models.resnet import ResNet
+
+Backbone = ImageTower | ResNet
 
 
 def unit(x: Float[Array, "*rows d"]) -> Float[Array, "*rows d"]:
@@ -18,13 +21,23 @@ def unit(x: Float[Array, "*rows d"]) -> Float[Array, "*rows d"]:
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassToken:
+class Projected:
+    """What is compared with texts."""
+
     tower: ImageTower
-    depth: str  # A field of `ImageFeatures`.
+
+    def __call__(self, params: PyTree, pixels: Array) -> Float[Array, "batch projection"]:
+        return self.tower.run(params, self.tower.preprocessing.normalise(pixels))[0].projected
+
+
+@dataclasses.dataclass(frozen=True)
+class Final:
+    """What an embedding is made from."""
+
+    tower: Backbone
 
     def __call__(self, params: PyTree, pixels: Array) -> Float[Array, "batch features"]:
-        token: Array = getattr(self.tower.run(params, normalise(pixels))[0], self.depth)
-        return token
+        return self.tower.final(params, self.tower.preprocessing.normalise(pixels))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +48,17 @@ class MeanPatch:
     block: int  # From 1.
 
     def __call__(self, params: PyTree, pixels: Array) -> Float[Array, "batch width"]:
-        return self.tower.run(params, normalise(pixels))[1][self.block - 1][:, 1:].mean(axis=1)
+        _, tokens = self.tower.run(params, self.tower.preprocessing.normalise(pixels))
+        return tokens[self.block - 1][:, 1:].mean(axis=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Embedding:
-    tower: ImageTower
+    tower: Backbone
 
     def __call__(self, params: PyTree, pixels: Array) -> Float[Array, "batch dimensions"]:
-        return self.of_normalised(params, normalise(pixels))
+        return self.of_normalised(params, self.tower.preprocessing.normalise(pixels))
 
     def of_normalised(self, params: PyTree, images: Array) -> Float[Array, "batch dimensions"]:
-        final = self.tower.run(params["tower"], images)[0].final
+        final = self.tower.final(params["tower"], images)
         return unit(linear(final - params["centre"], params["projection"], "float32"))

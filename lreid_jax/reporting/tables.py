@@ -1,9 +1,27 @@
 """Results as tables of text."""
 
+import csv
+import io
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+Results = dict[str, Any]  # What `results.json` holds.
 Table = list[list[str]]
+
+LATEX_SPELLINGS = {
+    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    # At the start of a row, these would be read as arguments of the line break before.
+    "[": "{[}",
+    "*": "{*}",
+}
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -13,6 +31,30 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows
     )
+
+
+def markdown(rows: Table) -> str:
+    lines = [[re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", cell) for cell in row] for row in rows]
+    lines.insert(1, ["---", *["---:"] * (len(rows[0]) - 1)])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def latex(rows: Table) -> str:
+    """A `tabular` that needs no package."""
+    spellings = str.maketrans(LATEX_SPELLINGS)
+    header, *body = (" & ".join(x.translate(spellings) for x in row) + r" \\" for row in rows)
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+    return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+
+
+def comma_separated(rows: Sequence[Sequence[str | float | None]]) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [f"'{x}" if isinstance(x, str) and x.lstrip().startswith(tuple("=+-@")) else x for x in row]
+        for row in rows
+    )
+    return text.getvalue()
 
 
 def _cell(score: Mapping[str, Any] | None) -> str:

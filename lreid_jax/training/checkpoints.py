@@ -12,6 +12,8 @@ from lreid_jax.errors import LreidError, first_line
 
 FORMAT = 1
 
+Curves = dict[str, list[float]]  # The loss, its terms and what else is watched, at every step.
+
 
 def saved_steps(folder: Path) -> int:
     """How many steps the checkpoint in `folder` has behind it. Drafts have other names."""
@@ -29,13 +31,14 @@ def _manager(folder: Path) -> Any:
     return ocp.CheckpointManager(folder.resolve(), options=options)
 
 
-def save(folder: Path, step: int, state: PyTree) -> None:
+def save(folder: Path, step: int, state: PyTree, curves: Curves) -> None:
     """The checkpoint before is deleted only once this one is whole."""
     from orbax.checkpoint import args
 
     # Host arrays carry no device layout, so any number of devices can read them back.
     items = args.Composite(
-        state=args.StandardSave(jax.device_get(state)), meta=args.JsonSave({"format": FORMAT})
+        state=args.StandardSave(jax.device_get(state)),
+        meta=args.JsonSave({"format": FORMAT, "curves": curves}),
     )
     try:
         with _manager(folder) as manager:
@@ -47,17 +50,15 @@ def save(folder: Path, step: int, state: PyTree) -> None:
         ) from error
 
 
-def restore(folder: Path, step: int, like: PyTree) -> PyTree:
+def restore(folder: Path, step: int, like: PyTree) -> tuple[PyTree, Curves]:
     from orbax.checkpoint import args
 
     try:
         with _manager(folder) as manager:
-            found = manager.restore(step, args=args.Composite(meta=args.JsonRestore())).meta[
-                "format"
-            ]
-            files.require_format(folder, found, FORMAT)
+            meta = manager.restore(step, args=args.Composite(meta=args.JsonRestore())).meta
+            files.require_format(folder, meta["format"], FORMAT)
             wanted = args.Composite(state=args.StandardRestore(jax.device_get(like)))
-            return manager.restore(step, args=wanted).state
+            return manager.restore(step, args=wanted).state, meta["curves"]
     except (OSError, ValueError, KeyError) as error:
         raise LreidError(
             f"cannot read the checkpoint in {folder} ({first_line(error)}); delete that folder "

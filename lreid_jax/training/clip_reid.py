@@ -1,10 +1,11 @@
-"""The objectives of CLIP-ReID's two stages, with an adapter as what the second one trains."""
+"""The objectives of CLIP-ReID's two stages. The second trains an adapter or the whole tower."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, PyTree
 
 from lreid_jax.data.augmentation import Augmentation
@@ -24,9 +25,9 @@ class PromptObjective:
 
     tower: TextTower
 
-    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> Float[Array, "people d"]:
+    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> tuple[Array, None]:
         """`shard` holds each person of the batch once."""
-        return self(frozen, params["prompts"][shard])
+        return self(frozen, params["prompts"][shard]), None
 
     def __call__(self, frozen: PyTree, slots: Array) -> Float[Array, "people d"]:
         return jnp.asarray(self.tower.apply({"params": frozen}, slots))
@@ -52,9 +53,9 @@ class AdapterObjective:
     def adapter(self, params: PyTree, frozen: PyTree) -> lora.Adapter:
         return lora.combine(lora.stack([params["adapter"]]), frozen["weights"][None])
 
-    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> ImageFeatures:
+    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> tuple[ImageFeatures, None]:
         images = self.augment(shard["pixels"], shard["seeds"])
-        return self.tower.run(frozen["tower"], images, self.adapter(params, frozen))[0]
+        return self.tower.run(frozen["tower"], images, self.adapter(params, frozen))[0], None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +101,14 @@ class LearnedTemperatureObjective(ImageObjective):
         temperatures = frozen["temperatures"] * jnp.exp(params["temperature"])
         weights = frozen["scale"] * mixture_weights(frozen["distances"], temperatures)
         return lora.combine(lora.stack([*frozen["earlier"], params["adapter"]]), weights)
+
+
+class WholeTowerObjective(ImageObjective):
+    """Stage 2 as CLIP-ReID has it. Biases are a group of their own, for their higher rate."""
+
+    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> tuple[ImageFeatures, None]:
+        tower = unflatten_dict(params["backbone"] | params["biases"], sep=".")
+        return self.tower.run(tower, self.augment(shard["pixels"], shard["seeds"]))[0], None
 
 
 def new_heads(tower: ImageTower, classes: int, slots: int, rng: np.random.Generator) -> PyTree:

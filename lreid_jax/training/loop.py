@@ -14,9 +14,10 @@ from jaxtyping import Array, Float, PyTree
 
 from lreid_jax import devices, progress
 from lreid_jax.data.loading import prefetch
-from lreid_jax.errors import LreidError
+from lreid_jax.errors import Diverged
 from lreid_jax.training import checkpoints
-from lreid_jax.training.step import GRADIENT_NORM, Batch, Objective, optimiser, take_step
+from lreid_jax.training.checkpoints import Curves
+from lreid_jax.training.step import TOTAL, WATCHED, Batch, Objective, optimiser, take_step
 
 # Losses are read this many steps late, so that an accelerator never waits for the host.
 STEPS_IN_FLIGHT = 2
@@ -31,6 +32,7 @@ class Stage:
     weight_decay: float
     # Gives the frozen arrays and the batch of each step. A finished stage never calls it.
     inputs: Callable[[], tuple[PyTree, Callable[[int], Batch]]]
+    running: PyTree = None  # The starting means and variances of any batch norms.
 
     @property
     def steps(self) -> int:
@@ -39,7 +41,8 @@ class Stage:
 
 class Trained(NamedTuple):
     params: dict[str, PyTree]
-    losses: Float[np.ndarray, "steps"]
+    running: PyTree
+    curves: Curves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,14 +60,14 @@ class Trainer:
         folder = self.folder / stage.name
         state = {
             "params": stage.params,
-            "moments": optimiser(stage.weight_decay).init(stage.params),
+            "adam": optimiser(stage.weight_decay).init(stage.params),
+            "running": stage.running,
         }
-        losses = np.zeros(stage.steps, np.float32)
+        curves: Curves = {}
         if start := checkpoints.saved_steps(folder):
-            state = checkpoints.restore(folder, start, state | {"losses": losses})
-            losses = np.array(state.pop("losses"))
+            state, curves = checkpoints.restore(folder, start, state)
         if start == stage.steps:
-            return Trained(state["params"], losses)
+            return Trained(state["params"], state["running"], curves)
 
         frozen, batch_at = stage.inputs()
         # Through the host, because the step overwrites the arrays it is given.
@@ -90,21 +93,27 @@ class Trainer:
                 )
                 while len(unread) > (0 if saving else in_flight):
                     done, terms = unread.popleft()
-                    losses[done] = self._finite_total(stage, done, terms)
-                    batches.set_postfix_str(f"loss {losses[done]:.3f}", refresh=False)
+                    for name, value in self._finite(stage, done, terms).items():
+                        curves.setdefault(curve_title(name), []).append(value)
+                    batches.set_postfix_str(f"loss {curves[TOTAL][-1]:.3f}", refresh=False)
                 if saving:
-                    checkpoints.save(folder, step + 1, state | {"losses": losses})
+                    checkpoints.save(folder, step + 1, state, curves)
                     saved_at = time.monotonic()
-        return Trained(jax.device_get(state["params"]), losses)
+        return Trained(jax.device_get(state["params"]), jax.device_get(state["running"]), curves)
 
-    def _finite_total(self, stage: Stage, step: int, terms: dict[str, Array]) -> float:
+    def _finite(self, stage: Stage, step: int, terms: dict[str, Array]) -> dict[str, float]:
         values = {name: float(value) for name, value in jax.device_get(terms).items()}
-        norm = values.pop(GRADIENT_NORM)
-        for name, value in (*((f"{k} loss", v) for k, v in values.items()), (GRADIENT_NORM, norm)):
-            if not math.isfinite(value):
-                raise LreidError(
+        # A single term says more about the cause than their sum or its gradient.
+        for name in sorted(values, key=lambda name: name == TOTAL or name.startswith(WATCHED)):
+            if not math.isfinite(values[name]):
+                raise Diverged(
                     f"site {self.site}, {stage.name} stage, step {step + 1} of {stage.steps}: the "
-                    f"{name} is {value}. Earlier sites and the last checkpoint are untouched; "
-                    "if it happens again, train with a lower rate"
+                    f"{curve_title(name)} is {values[name]}. Earlier sites and the last checkpoint "
+                    "are untouched; if it happens again, train with a lower rate"
                 )
-        return sum(values.values())
+        return values
+
+
+def curve_title(name: str) -> str:
+    plain = name == TOTAL or name.startswith(WATCHED)
+    return name.removeprefix(WATCHED) if plain else f"{name} loss"

@@ -8,6 +8,7 @@ from lreid_jax.models.precision import linear
 
 # Finite, so that a masked entry times a zero target is zero.
 MASKED = -1e9
+TRIPLET_MARGIN = 0.3
 
 
 def similarities(left: Float[Array, "m d"], right: Float[Array, "n d"]) -> Float[Array, "m n"]:
@@ -29,10 +30,10 @@ def cross_entropy(
     return -jnp.sum(target * jax.nn.log_softmax(jnp.where(real, logits, MASKED)), axis=1).mean()
 
 
-def triplet(
-    features: Float[Array, "batch d"], labels: Int[Array, "batch"], margin: float = 0.3
-) -> Float[Array, ""]:
-    """Batch-hard triplet loss on Euclidean distances."""
+def hardest_distances(
+    features: Float[Array, "batch d"], labels: Int[Array, "batch"]
+) -> Float[Array, "2 batch"]:
+    """Each row's Euclidean distance to its farthest match, and to its nearest stranger."""
     # Centring changes no distance, and keeps CLIP's large common component from cancelling.
     x = features - features.mean(axis=0)
     norms = jnp.sum(x**2, axis=1)
@@ -41,10 +42,12 @@ def triplet(
     farthest_positive = jnp.where(same & ~jnp.eye(len(x), dtype=bool), squared, 0).max(axis=1)
     nearest_negative = jnp.where(same, -MASKED, squared).min(axis=1)
     # The floor keeps the root's gradient finite for a repeated image.
-    positive, negative = jnp.sqrt(
-        jnp.maximum(jnp.stack([farthest_positive, nearest_negative]), 1e-12)
-    )
-    return jax.nn.relu(positive - negative + margin).mean()
+    return jnp.sqrt(jnp.maximum(jnp.stack([farthest_positive, nearest_negative]), 1e-12))
+
+
+def triplet(features: Float[Array, "batch d"], labels: Int[Array, "batch"]) -> Float[Array, ""]:
+    positive, negative = hardest_distances(features, labels)
+    return jax.nn.relu(positive - negative + TRIPLET_MARGIN).mean()
 
 
 def contrastive(

@@ -5,19 +5,23 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PyTree
 
 from lreid_jax import devices
 
-GRADIENT_NORM = "gradient norm"
+# A term whose name starts so is recorded, but is no part of the loss.
+WATCHED = "watched "
+TOTAL, GRADIENT_NORM = "loss", f"{WATCHED}gradient norm"
+MOMENTS_UPDATE = 0.1
 
 
 class Objective(Hashable, Protocol):
     """What a stage minimises. Equal objectives share one compilation, so keep data out of it."""
 
-    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> PyTree:
-        """The costly part, on one device's rows."""
+    def encode(self, params: PyTree, frozen: PyTree, shard: PyTree) -> tuple[PyTree, PyTree]:
+        """The costly part: a row for each of one device's, and any batch norms' moments."""
 
     def losses(
         self, params: PyTree, frozen: PyTree, encoded: PyTree, whole: PyTree
@@ -37,30 +41,35 @@ def optimiser(weight_decay: float) -> optax.GradientTransformation:
 
 def terms_and_gradients(
     objective: Objective, rows: int, params: PyTree, frozen: PyTree, shard: PyTree, whole: PyTree
-) -> tuple[dict[str, Array], PyTree]:
-    """Inside `devices.parallel`: the loss terms and gradient of a batch of `rows` rows."""
+) -> tuple[dict[str, Array], PyTree, PyTree]:
+    """Inside `devices.parallel`: the loss terms, gradient and moments of a batch of `rows` rows."""
 
-    def total(params: PyTree) -> tuple[Array, dict[str, Array]]:
-        encoded = devices.gather(objective.encode(params, frozen, shard))
-        terms = objective.losses(params, frozen, jax.tree.map(lambda x: x[:rows], encoded), whole)
-        return sum(terms.values()), terms  # type: ignore[return-value]
+    def total(params: PyTree) -> tuple[Array, PyTree]:
+        own, moments = objective.encode(params, frozen, shard)
+        encoded = jax.tree.map(lambda x: x[:rows], devices.gather(own))
+        terms = objective.losses(params, frozen, encoded, whole)
+        loss = jnp.stack([x for name, x in terms.items() if not name.startswith(WATCHED)]).sum()
+        return loss, (terms | {TOTAL: loss}, moments)
 
-    gradients, terms = jax.grad(total, has_aux=True)(params)
-    return terms, devices.mean(gradients)
+    gradients, (terms, moments) = jax.grad(total, has_aux=True)(params)
+    return terms, devices.mean(gradients), moments
 
 
 @functools.cache
 def _compiled(objective: Objective, rows: int, weight_decay: float) -> Callable[..., Any]:
     def step(state: PyTree, shared: PyTree, shard: PyTree) -> PyTree:
         params, (frozen, whole, rates) = state["params"], shared
-        terms, gradients = terms_and_gradients(objective, rows, params, frozen, shard, whole)
-        updates, moments = optimiser(weight_decay).update(gradients, state["moments"], params)
+        terms, gradients, moments = terms_and_gradients(
+            objective, rows, params, frozen, shard, whole
+        )
+        updates, adam = optimiser(weight_decay).update(gradients, state["adam"], params)
         params = {
             group: optax.tree.add_scale(params[group], -rates[group], updates[group])
             for group in params
         }
         terms[GRADIENT_NORM] = optax.tree.norm(gradients)
-        return {"params": params, "moments": moments}, terms
+        running = optax.incremental_update(moments, state["running"], MOMENTS_UPDATE)
+        return {"params": params, "adam": adam, "running": running}, terms
 
     return devices.parallel(step)
 

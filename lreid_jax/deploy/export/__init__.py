@@ -17,7 +17,6 @@ from lreid_jax.deploy.export import onnx_graph, stablehlo, transformers_folder
 from lreid_jax.deploy.model import Model
 from lreid_jax.errors import LreidError, unknown_name
 from lreid_jax.methods.base import Encoder
-from lreid_jax.models.clip import normalise
 
 FORMAT = 1
 TOLERANCE = 1e-4
@@ -69,8 +68,9 @@ def export_site(model: Model, site: str, format: str, out: Path) -> dict[str, An
 def _largest_difference(model: Model, encoder: Encoder, run: Run) -> float:
     images = drawn.drawn_site("drawn_street", 2).images.take(range(max(CHECK_BATCHES)))
     expected = model.method.embed(encoder, images)
-    (pixels,) = inference_batches(images, (model.config.height, model.config.width), len(images))
-    values = np.asarray(normalise(pixels)).transpose(0, 3, 1, 2)
+    preprocessing = model.method.preprocessing
+    (pixels,) = inference_batches(images, model.method.size, len(images), preprocessing.resize)
+    values = np.asarray(preprocessing.normalise(pixels)).transpose(0, 3, 1, 2)
     return float(
         np.max([np.abs(run(values[:count]) - expected[:count]).max() for count in CHECK_BATCHES])
     )

@@ -9,6 +9,8 @@ from jaxtyping import PyTree
 
 from lreid_jax.errors import LreidError
 from lreid_jax.methods.base import Encoder
+from lreid_jax.models import batch_norm, resnet
+from lreid_jax.models.clip import ImageTower
 from lreid_jax.models.transformer import GELU_SLOPE, NORM_EPSILON
 
 OPSET, IR_VERSION = 17, 8
@@ -61,8 +63,7 @@ class _Graph:
         hidden = self("Mul", hidden, self("Sigmoid", self("Mul", hidden, GELU_SLOPE)))
         return self("Add", x, self.dense(hidden, params["contract"]))
 
-    def encoder(self, encoder: Encoder) -> None:
-        tower, params = encoder.tower, encoder.params["tower"]
+    def clip(self, tower: ImageTower, params: PyTree) -> str:
         kernel = params["patches"]["kernel"].reshape(tower.width, 3, tower.patch, tower.patch)
         x = self("Conv", "pixel_values", kernel, strides=[tower.stride] * 2)
         x = self("Transpose", self("Reshape", x, [0, tower.width, -1]), perm=[0, 2, 1])
@@ -74,7 +75,34 @@ class _Graph:
         )
         for index in range(tower.blocks):
             x = self.block(x, params[f"block_{index}"], tower.heads, index == tower.blocks - 1)
-        final = self.norm(self("Flatten", x), params["last_norm"])
+        return self.norm(self("Flatten", x), params["last_norm"])
+
+    def resnet(self, network: resnet.ResNet, params: PyTree) -> str:
+        def window(size: int, stride: int) -> dict[str, Any]:
+            return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2] * 4}
+
+        def layer(unit: resnet.Unit, x: str) -> str:
+            own = params[unit.name]
+            x = self(
+                "Conv", x, own["kernel"].transpose(0, 3, 1, 2), **window(unit.size, unit.stride)
+            )
+            norm = (own[part] for part in ("scale", "bias", "mean", "variance"))
+            return self("BatchNormalization", x, *norm, epsilon=batch_norm.NORM_EPSILON)
+
+        x = self("Relu", layer(network.stem, "pixel_values"))
+        x = self("MaxPool", x, **window(resnet.POOL_SIZE, resnet.POOL_STRIDE))
+        for (narrow, spatial, widen), shortcut in network.bottlenecks():
+            y = layer(widen, self("Relu", layer(spatial, self("Relu", layer(narrow, x)))))
+            x = self("Relu", self("Add", y, layer(shortcut, x) if shortcut else x))
+        return self("Flatten", self("GlobalAveragePool", x))
+
+    def encoder(self, encoder: Encoder) -> None:
+        tower, params = encoder.tower, encoder.params["tower"]
+        final = (
+            self.clip(tower, params)
+            if isinstance(tower, ImageTower)
+            else self.resnet(tower, params)
+        )
         x = self(
             "MatMul", self("Sub", final, encoder.params["centre"]), encoder.params["projection"].T
         )

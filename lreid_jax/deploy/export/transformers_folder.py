@@ -12,6 +12,7 @@ from lreid_jax import files
 from lreid_jax.deploy import store
 from lreid_jax.errors import LreidError
 from lreid_jax.methods.base import Encoder
+from lreid_jax.models.clip import ImageTower
 from lreid_jax.models.clip_weights import BLOCK_NAMES, IMAGE_NAMES
 from lreid_jax.models.transformer import NORM_EPSILON
 
@@ -42,8 +43,8 @@ def square_positions(positions: np.ndarray, grid: tuple[int, int]) -> np.ndarray
     return np.concatenate([positions[:1], square.reshape(max(grid) ** 2, -1)], dtype=np.float32)
 
 
-def _tensors(encoder: Encoder, grid: tuple[int, int]) -> dict[str, np.ndarray]:
-    tower, params = encoder.tower, encoder.params["tower"]
+def _tensors(tower: ImageTower, encoder: Encoder, grid: tuple[int, int]) -> dict[str, np.ndarray]:
+    params = encoder.params["tower"]
     name = {ours: theirs for ours, _, theirs in IMAGE_NAMES}
     # The projection has no bias there, so the centre goes into the norm before it.
     last_norm = params["last_norm"] | {
@@ -71,6 +72,11 @@ def _tensors(encoder: Encoder, grid: tuple[int, int]) -> dict[str, np.ndarray]:
 
 def write(encoder: Encoder, description: dict[str, Any], out: Path) -> None:
     tower, preprocessing = encoder.tower, description["preprocessing"]
+    if not isinstance(tower, ImageTower):
+        raise LreidError(
+            "transformers' ResNet cannot have this model's last stride of 1; export it as onnx or "
+            "stablehlo"
+        )
     if tower.stride != tower.patch:
         raise LreidError(
             f"transformers' CLIP has no stride but the patch size, {tower.patch}, and this model's "
@@ -105,7 +111,9 @@ def write(encoder: Encoder, description: dict[str, Any], out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".") as parent:
         draft = Path(parent) / out.name
-        files.write_bytes(draft / "model.safetensors", store.pack(_tensors(encoder, grid))[0])
+        files.write_bytes(
+            draft / "model.safetensors", store.pack(_tensors(tower, encoder, grid))[0]
+        )
         for name, document in documents.items():
             files.write_json(draft / name, document)
         shutil.move(draft, out)

@@ -1,0 +1,80 @@
+"""ResNet checkpoints in the torchvision and the transformers layout, as parameters of ours."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import PyTree
+
+from lreid_jax.errors import LreidError
+from lreid_jax.models.resnet import STAGE_STRIDES, ResNet
+from lreid_jax.models.weights import Network, Weights
+
+NORM_PARTS = {"scale": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
+
+# From the name of one of our units to the file's names for its convolution and its norm.
+Layout = Callable[[str], tuple[str, str]]
+
+
+def _torchvision(unit: str) -> tuple[str, str]:
+    if unit == "stem":
+        return "conv1", "bn1"
+    stage, index, part = unit.split("_")
+    block = f"layer{int(stage) + 1}.{index}"
+    if part == "shortcut":
+        return f"{block}.downsample.0", f"{block}.downsample.1"
+    return f"{block}.conv{int(part) + 1}", f"{block}.bn{int(part) + 1}"
+
+
+def _transformers(unit: str) -> tuple[str, str]:
+    layer = "resnet.embedder.embedder"
+    if unit != "stem":
+        stage, index, part = unit.split("_")
+        inner = part if part == "shortcut" else f"layer.{part}"
+        layer = f"resnet.encoder.stages.{stage}.layers.{index}.{inner}"
+    return f"{layer}.convolution", f"{layer}.normalization"
+
+
+def read_resnet(weights: Weights, dtype: str) -> tuple[ResNet, PyTree]:
+    """The network that the file describes, and its parameters with the running moments."""
+    names = set(weights.tensors)
+    layout: Layout = _torchvision if "conv1.weight" in names else _transformers
+
+    def read(name: str, *shape: int) -> np.ndarray:
+        if name not in names or (shape and weights.tensors[name].shape != shape):
+            raise LreidError(
+                f"{weights.pin.source} has no fitting tensor {name}; resnet must name a ResNet "
+                "with bottlenecks, such as ResNet-50, in the layout of timm or of transformers"
+            )
+        return weights.tensors[name]
+
+    def depth(stage: int) -> int:
+        return next(
+            n for n in itertools.count(1) if f"{layout(f'{stage}_{n}_0')[0]}.weight" not in names
+        )
+
+    stem_width = len(read(f"{layout('stem')[0]}.weight"))
+    network = ResNet(stem_width, tuple(map(depth, range(len(STAGE_STRIDES)))), dtype)
+    params = {}
+    for name, inputs, outputs, size, _ in network.units():
+        convolution, norm = layout(name)
+        kernel = read(f"{convolution}.weight", outputs, inputs, size, size).transpose(0, 2, 3, 1)
+        params[name] = {ours: read(f"{norm}.{theirs}") for ours, theirs in NORM_PARTS.items()}
+        params[name]["kernel"] = kernel
+    return network, params
+
+
+def draw_resnet(stem_width: int = 4) -> dict[str, np.ndarray]:
+    """A narrow random ResNet with one bottleneck in each stage."""
+    rng = np.random.default_rng(0)
+    tensors = {}
+    for name, inputs, outputs, size, _ in ResNet(stem_width, (1, 1, 1, 1), "float32").units():
+        convolution, norm = _torchvision(name)
+        deviation = (2 / inputs) ** 0.5 / size
+        tensors[f"{convolution}.weight"] = rng.normal(0, deviation, (outputs, inputs, size, size))
+        for part, value in zip(NORM_PARTS.values(), (1, 0, 0, 1), strict=True):
+            tensors[f"{norm}.{part}"] = np.full(outputs, value)
+    return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+
+
+RESNET = Network("resnet", ("model.safetensors",), draw_resnet)
