@@ -18,11 +18,16 @@ SHORT = {
     "unseen": "",
     "max_steps": 8,
     "adalreid.prompts.max_steps": 4,
+    "clipreid.prompts.max_steps": 4,
 }
 
 
 def tiny(**overrides):
     return lreid_jax.load_config("tiny", overrides)
+
+
+def untimed(results):
+    return results | {"seconds": None}
 
 
 def flags(overrides):

@@ -130,5 +130,5 @@ def get_config() -> ConfigDict:
     config.subset.train_people = 500
     config.batch_size, config.epochs, config.epoch_steps = 128, 50, 150
     config.min_steps = config.max_steps = 0
-    config.cnn.update(head_rate=3.5e-4, schedule="drops", warmup=0, restart=False)
+    config.cnn.update(schedule="drops", warmup=0, restart=False)
     return config

@@ -105,7 +105,7 @@ def get_config() -> ConfigDict:
     config.cnn = dict(  # For AKA and all its baselines.
         augment=dict(flip=0.5, erase=0.5, colour=0.0),
         rate=3.5e-4,
-        head_rate=2e-3,
+        head_rate=3.5e-4,
         weight_decay=5e-4,
         schedule="cosine",
         warmup=10,

@@ -64,7 +64,7 @@ def read_resnet(weights: Weights, dtype: str) -> tuple[ResNet, PyTree]:
     return network, params
 
 
-def draw_resnet(stem_width: int = 4) -> dict[str, np.ndarray]:
+def draw_resnet(stem_width: int = 8) -> dict[str, np.ndarray]:
     """A narrow random ResNet with one bottleneck in each stage."""
     rng = np.random.default_rng(0)
     tensors = {}
@@ -72,7 +72,8 @@ def draw_resnet(stem_width: int = 4) -> dict[str, np.ndarray]:
         convolution, norm = _torchvision(name)
         deviation = (2 / inputs) ** 0.5 / size
         tensors[f"{convolution}.weight"] = rng.normal(0, deviation, (outputs, inputs, size, size))
-        for part, value in zip(NORM_PARTS.values(), (1, 0, 0, 1), strict=True):
+        # Biases of 1 keep most ReLUs open, without which it learns nothing in a few steps.
+        for part, value in zip(NORM_PARTS.values(), (1, 1, 0, 1), strict=True):
             tensors[f"{norm}.{part}"] = np.full(outputs, value)
     return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
 

@@ -40,7 +40,7 @@ def hardest_distances(
     squared = norms[:, None] + norms - 2 * similarities(x, x)
     same = labels[:, None] == labels
     farthest_positive = jnp.where(same & ~jnp.eye(len(x), dtype=bool), squared, 0).max(axis=1)
-    nearest_negative = jnp.where(same, -MASKED, squared).min(axis=1)
+    nearest_negative = jnp.where(same, jnp.inf, squared).min(axis=1)
     # The floor keeps the root's gradient finite for a repeated image.
     return jnp.sqrt(jnp.maximum(jnp.stack([farthest_positive, nearest_negative]), 1e-12))
 

@@ -45,6 +45,8 @@ def test_every_command_prints_words(drawn, tmp_path, monkeypatch, capsys):
         "export m --site street --format transformers --out e": "Exported",
         "sites m": "street      12      72",
         "remove m street --yes": "Removed",
+        "sweep --config tiny --workdir s --config.max_steps=1": "seen mAP",
+        "report s": "standard deviation",
     }.items():
         assert dispatch(command.split()) == 0
         assert expected in capsys.readouterr().out
@@ -228,9 +230,28 @@ def test_a_damaged_or_later_model_is_refused(model, drawn):
         path.write_bytes(path.read_bytes()[:-4] + b"oops")
     with pytest.raises(LreidError, match="missing or damaged"):
         lreid_jax.embed(model, drawn / "mall/query")
-    (model / "model.json").write_text('{"format": 2}')
+    (model / "model.json").write_text('{"format": 99}')
     with pytest.raises(LreidError, match="upgrade"):
         lreid_jax.sites(model)
+
+
+def test_a_model_of_format_1_opens_with_its_own_input_form(drawn, tmp_path):
+    overrides = {"steady.native_input": False, "max_steps": 1}
+    lreid_jax.learn(tmp_path, drawn / "mall", "mall", config="tiny", overrides=overrides)
+    expected = lreid_jax.evaluate(tmp_path, drawn / "mall")
+    stored = json.loads((tmp_path / "model.json").read_text()) | {"format": 1}
+    del stored["settings"]["steady.native_input"]
+    facts = stored["sites"][0]["facts"]
+    stored["sites"][0]["facts"] = {key: facts[key] for key in ("people", "images", "steps")} | {
+        "benchmark": None,
+        "fingerprint": "0",
+        "losses": {"images": [1.0]},
+    }
+    (tmp_path / "model.json").write_text(json.dumps(stored))
+
+    assert lreid_jax.evaluate(tmp_path, drawn / "mall") == expected
+    lreid_jax.learn(tmp_path, drawn / "night", "night", overrides={"max_steps": 1})
+    assert lreid_jax.evaluate(tmp_path, drawn / "mall") == expected
 
 
 def test_a_gallery_is_extended_and_searched_in_its_own_space(lreid, model, drawn, tmp_path):

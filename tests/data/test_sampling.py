@@ -8,6 +8,7 @@ from lreid_jax.data.augmentation import Augmentation
 from lreid_jax.data.images import Images
 from lreid_jax.data.loading import TrainingPixels
 from lreid_jax.data.sampling import Length
+from lreid_jax.models.pixels import IMAGENET
 
 
 def test_c8_few_people_shrink_the_batch():
@@ -97,3 +98,20 @@ def test_the_cache_decodes_once_within_its_budget(tmp_path, cache_mib, decoded):
     )
     np.testing.assert_array_equal(pixels[np.arange(6)], pixels[np.arange(6)])
     assert len(reads) == decoded
+
+
+def test_cycled_batches_give_everyone_a_turn_across_epochs(rng):
+    labels = np.repeat(range(6), [2, 4, 4, 5, 9, 50])
+    plan = sampling.cycled_batches(labels, 2, 4, 2, Length(3), rng)
+    people = labels[plan.rows].reshape(2, 6, 4)
+    assert plan.epochs.tolist() == [1, 1, 2, 2, 3, 3] and (people == people[..., :1]).all()
+    assert np.sort(people[..., 0]).tolist() == [list(range(6))] * 2
+    assert all(len({*rows}) == 4 for rows in plan.rows.reshape(-1, 4) if labels[rows[0]])
+
+
+def test_an_erased_box_can_have_one_colour():
+    augment = Augmentation(0, 0, 1, 0, IMAGENET, 0.4, IMAGENET.mean)
+    images = augmented(augment, np.full((64, 32, 3), 255, np.uint8))
+    erased = np.isclose(images, IMAGENET.mean).all(axis=-1)
+    assert np.allclose(images[~erased], (1 - np.array(IMAGENET.mean)) / IMAGENET.std)
+    assert 0.36 < erased.mean(axis=(1, 2)).max() < 0.42

@@ -1,4 +1,5 @@
 import json
+import re
 
 import jax
 import numpy as np
@@ -10,14 +11,22 @@ import lreid_jax
 from lreid_jax.deploy import export
 from lreid_jax.deploy.export.transformers_folder import bicubic_matrix, square_positions
 from lreid_jax.errors import LreidError
-from lreid_jax.methods import METHODS
+
+ON_CLIP = ["steady", "adalreid", "clipreid"]
 
 
 def as_recorded(paths, recipe):
-    assert recipe["channels"] == "RGB" and "bilinear" in recipe["resize"]
-    size = recipe["width"], recipe["height"]
+    size, resize = (
+        (recipe["width"], recipe["height"]),
+        re.match(r"Pillow (\w+)", recipe["resize"])[1],
+    )
     pixels = np.stack(
-        [Image.open(path).convert("RGB").resize(size, Image.Resampling.BILINEAR) for path in paths]
+        [
+            Image.open(path)
+            .convert(recipe["channels"])
+            .resize(size, Image.Resampling[resize.upper()])
+            for path in paths
+        ]
     )
     return np.float32((pixels / 255 - recipe["mean"]) / recipe["std"]).transpose(0, 3, 1, 2)
 
@@ -29,7 +38,7 @@ def load(format, path):
     return lambda values: runtime.run(["embeddings"], {"pixel_values": values})[0]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*ON_CLIP, "aka"])
 @pytest.mark.parametrize("format", ["onnx", "stablehlo"])
 def test_c25_an_export_matches_the_library_at_any_batch_size(
     finished, drawn, tmp_path, method, format
@@ -57,6 +66,11 @@ def test_c25_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatc
     assert list(tmp_path.iterdir()) == [model]
 
 
+def test_a_resnet_is_not_exported_for_transformers(finished, tmp_path):
+    with pytest.raises(LreidError, match="export it as onnx or stablehlo"):
+        lreid_jax.export(finished("aka") / "model", "drawn_mall", "transformers", tmp_path / "mall")
+
+
 def test_square_positions_resize_back_to_ours(rng):
     np.testing.assert_allclose(bicubic_matrix(8, 16)[1, 1:5], np.array([-3, 19, 19, -3]) / 32)
     positions = rng.normal(size=(1 + 16 * 8, 3))
@@ -67,7 +81,7 @@ def test_square_positions_resize_back_to_ours(rng):
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ON_CLIP)
 def test_transformers_loads_the_export(finished, drawn, tmp_path, method):
     from transformers import CLIPImageProcessor, CLIPVisionModelWithProjection
 

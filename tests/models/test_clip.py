@@ -62,6 +62,26 @@ def test_positions_shrink_without_antialiasing():
     np.testing.assert_allclose(resize_positions(positions, (1, 2))[:, 0], [9, 0.5, 6.5])
 
 
+def test_native_input_keeps_the_middle_positions_and_clips_own_pixel_scale(rng):
+    weights = load_weights(CLIP, "random")
+    squeezed, native = (Clip(weights, (32, 16), 8, "float32", x) for x in (False, True))
+    positions = weights.tensors["visual.positional_embedding"]
+    middle = positions[[0, *(1 + 4 * row + column for row in range(4) for column in (1, 2))]]
+    pixels = rng.uniform(size=(2, 32, 16, 3))
+    as_pretrained = (pixels - [0.48145466, 0.4578275, 0.40821073]) / [
+        0.26862954,
+        0.26130258,
+        0.27577711,
+    ]
+
+    actual = native.image_tower.final(native.image_params, 2 * pixels - 1)
+
+    expected = squeezed.image_tower.final(
+        squeezed.image_params | {"positions": middle}, as_pretrained
+    )
+    assert relative_error(actual, expected) < 1e-5
+
+
 def test_bfloat16_products_give_float32_close_to_the_exact_gradient(rng):
     x, kernel = (
         rng.normal(size=(2, 5, 8)).astype(np.float32),

@@ -9,12 +9,15 @@ import pytest
 from helpers import relative_error
 
 import lreid_jax
+from lreid_jax import devices
 from lreid_jax.data.drawn import drawn_site
 from lreid_jax.data.loading import inference_batches
 from lreid_jax.models import lora
-from lreid_jax.models.clip import PROMPT, normalise
+from lreid_jax.models.clip import PROMPT
 from lreid_jax.models.clip_weights import CLIP, Clip, prompt_tokens
 from lreid_jax.models.inception import INCEPTION, inception_features, inception_params
+from lreid_jax.models.pixels import CLIP_REID, IMAGENET
+from lreid_jax.models.resnet_weights import RESNET, read_resnet
 from lreid_jax.models.weights import load_weights
 from lreid_jax.training.clip_reid import ImageObjective
 
@@ -95,7 +98,7 @@ def image_features(model, images):
 
 
 def test_image_tower(clip, reference):
-    images = normalise(pixels_of(2, clip.size))
+    images = CLIP_REID.normalise(pixels_of(2, clip.size))
     features, _ = jax.jit(clip.image_tower.run)(clip.image_params, images)
     assert all(map(within, features, image_features(reference, to_torch(images))))
 
@@ -146,7 +149,7 @@ def test_stage_two_loss_and_gradient_against_peft(clip, reference, rng):
     def normal(scale, *shape):
         return rng.normal(0, scale, shape).astype(np.float32)
 
-    labels, images = np.array([0, 0, 3, 3, 4, 4]), normalise(pixels_of(6, clip.size))
+    labels, images = np.array([0, 0, 3, 3, 4, 4]), CLIP_REID.normalise(pixels_of(6, clip.size))
     adapter = {
         name: lora.Lora(normal(0.02, 12, 768, 64), normal(0.003, 12, 64, 768))
         for name in PROJECTIONS
@@ -208,3 +211,29 @@ def test_stage_two_loss_and_gradient_against_peft(clip, reference, rng):
         np.concatenate([np.ravel(ours) for ours, _ in pairs]),
         torch.cat([x.grad.ravel() for _, x in pairs]),
     )
+
+
+@pytest.mark.parametrize("source", [DEFAULTS.resnet, "microsoft/resnet-50"])
+def test_resnet_in_testing_and_in_training(source):
+    import timm
+    from transformers import ResNetModel
+
+    if source.startswith("timm/"):
+        reference = timm.create_model(source.removeprefix("timm/"), pretrained=True, num_classes=0)
+        last_stage = reference.layer4
+    else:
+        reference = ResNetModel.from_pretrained(source)
+        last_stage = reference.encoder.stages[-1]
+    for layer in last_stage.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.stride = (1, 1)
+    resnet, params = read_resnet(load_weights(RESNET, source), "float32")
+    images = IMAGENET.normalise(pixels_of(4, (256, 128)))
+
+    def expected(training):
+        output = reference.train(training)(to_torch(images))
+        return getattr(output, "pooler_output", output).flatten(1)
+
+    assert within(jax.jit(resnet.final)(params, images), expected(False))
+    step = devices.parallel(lambda _, params, x: resnet.in_training(params, x, np.ones(4))[0])
+    assert within(step(None, params, images[None]), expected(True))

@@ -13,16 +13,22 @@ from lreid_jax.training.step import Batch
 @dataclasses.dataclass(frozen=True)
 class Quadratic:
     def encode(self, params, frozen, shard):
-        return shard * params["w"][0]
+        return shard * params["w"][0], shard.mean()
 
     def losses(self, params, frozen, encoded, whole):
-        return {"calm": jnp.zeros(()), "square": jnp.sum((encoded - 1) ** 2)}
+        return {
+            "calm": jnp.zeros(()),
+            "square": jnp.sum((encoded - 1) ** 2),
+            "watched w": encoded[0],
+        }
 
 
 def stage(batch_at, size=1):
     rates = {"w": np.array([0.1, 0.1, 0.1, 0.01, 0.01])}
     start = np.random.default_rng(0).normal(size=size).astype(np.float32)
-    return Stage("fit", Quadratic(), {"w": start}, rates, 0.5, lambda: ({}, batch_at))
+    return Stage(
+        "fit", Quadratic(), {"w": start}, rates, 0.5, lambda: ({}, batch_at), np.float32(0)
+    )
 
 
 def counting(step):
@@ -37,7 +43,11 @@ def test_steps_are_adam_with_the_decay_in_the_gradient(tmp_path):
         first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
         w -= rate * first / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.999**t)) + 1e-8)
 
-    assert Trainer("shop", tmp_path, 60).train(plan).params["w"][0] == pytest.approx(w, rel=1e-4)
+    params, running, curves = Trainer("shop", tmp_path, 60).train(plan)
+
+    assert params["w"][0] == pytest.approx(w, rel=1e-4)
+    assert running == pytest.approx(sum(0.1 * t * 0.9 ** (5 - t) for t in range(1, 6)))
+    assert curves["loss"] == curves["square loss"] and len(curves["w"]) == 5
 
 
 @pytest.mark.parametrize(("seconds", "kept"), [(0, 2), (60, 0)])
@@ -56,7 +66,7 @@ def test_c17_a_nan_is_named_and_never_saved(tmp_path, seconds, kept):
         Trainer("shop", tmp_path / "whole", 60).train(stage(counting)),
     )
     np.testing.assert_array_equal(resumed.params["w"], unbroken.params["w"])
-    np.testing.assert_array_equal(resumed.losses, unbroken.losses)
+    assert (resumed.running, resumed.curves) == (unbroken.running, unbroken.curves)
 
 
 def test_a_full_disk_keeps_the_checkpoint_before(tmp_path):

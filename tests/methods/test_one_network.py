@@ -1,0 +1,176 @@
+import re
+import shutil
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SHORT, contents, tiny, unit
+
+import lreid_jax
+from lreid_jax import results
+from lreid_jax.data.drawn import drawn_site
+from lreid_jax.errors import LreidError
+from lreid_jax.methods import METHODS, Entry
+from lreid_jax.methods.one_network import stored_network
+from lreid_jax.models.features import Final
+from lreid_jax.training.loop import Trainer
+
+
+@pytest.fixture
+def copy_of(finished, tmp_path):
+    return lambda method: shutil.copytree(finished(method) / "model", tmp_path / method)
+
+
+def network_of(model):
+    return stored_network(lreid_jax.Model.open(model).learned)
+
+
+@pytest.mark.parametrize("method", ["aka", "clipreid"])
+def test_a_new_site_replaces_the_network_and_old_galleries_are_refused(
+    copy_of, drawn, tmp_path, capsys, method
+):
+    model = copy_of(method)
+    lreid_jax.index(model, drawn / "mall/gallery", tmp_path / "gallery")
+
+    lreid_jax.learn(
+        model,
+        drawn / "station",
+        "station",
+        overrides={"max_steps": 1, "clipreid.prompts.max_steps": 1},
+    )
+
+    assert "must be indexed again" in capsys.readouterr().err
+    assert len(list((model / "sites").iterdir())) == 1
+    assert len({site["space"] for site in lreid_jax.sites(model)}) == 1
+    with pytest.raises(LreidError, match="has other weights"):
+        lreid_jax.search(model, drawn / "mall/query", tmp_path / "gallery")
+    before = contents(model)
+    with pytest.raises(LreidError, match="cannot be taken out"):
+        lreid_jax.remove(model, "station", yes=True)
+    assert contents(model) == before
+
+
+def test_aka_carries_its_backbone_graph_and_classifiers_into_the_next_site(copy_of, drawn):
+    model = copy_of("aka")
+    before = network_of(model)
+
+    still = {"max_steps": 1, "cnn.rate": 0, "cnn.head_rate": 0}
+    lreid_jax.learn(model, drawn / "station", "station", overrides=still)
+
+    after, curves = network_of(model), lreid_jax.Model.open(model).records[-1].facts["curves"]
+    np.testing.assert_equal(
+        [after[x] for x in ("backbone", "graph")], [before[x] for x in ("backbone", "graph")]
+    )
+    np.testing.assert_array_equal(after["heads"]["classifier"][16:], before["heads"]["classifier"])
+    np.testing.assert_array_equal(after["heads"]["scales"][1:], before["heads"]["scales"])
+    assert after["heads"]["neck_of"].tolist() == np.repeat(range(4), 16).tolist()
+    assert curves["images"]["stability loss"] == pytest.approx([0])
+
+
+@pytest.mark.parametrize(
+    ("method", "first", "later"),
+    [
+        ("sft", "identity", ""),
+        ("sft_t", "identity triplet", ""),
+        ("spd", "identity", "similarity"),
+        ("lwf", "identity", "distillation"),
+        ("crl", "identity", "distillation"),
+        ("crl_t", "identity triplet", "distillation"),
+        ("aka", "identity plasticity", "distillation stability"),
+        ("joint", "identity", ""),
+        ("joint_t", "identity triplet", ""),
+    ],
+)
+def test_each_baseline_has_its_losses_and_keeps_classifiers_only_if_it_needs_them(
+    finished, method, first, later
+):
+    by_site = [
+        {name.split()[0] for name in stages["images"]["curves"] if name.endswith(" loss")}
+        for stages in results.read(finished(method))["training"].values()
+    ]
+    assert (by_site[0], by_site[-1]) == ({*first.split()}, {*first.split(), *later.split()})
+    kept = len(network_of(finished(method) / "model")["heads"]["classifier"])
+    assert kept == (48 if "distillation" in later else 0)
+
+
+def test_the_embedding_is_the_newest_necks_output(finished):
+    model, images = (
+        lreid_jax.Model.open(finished("lwf") / "model"),
+        drawn_site("drawn_mall", 2).images,
+    )
+    network, encoder = network_of(model), model.method.encoder({"drawn_night": [1]}, model.learned)
+    features = model.method.features(Final(encoder.tower), encoder.params["tower"], images, "")
+    neck = network["running"]["neck"]
+    expected = (
+        (features - neck["mean"]) / np.sqrt(neck["variance"] + 1e-5) * network["heads"]["scales"][0]
+    )
+    np.testing.assert_allclose(
+        model.embed(images, {"drawn_street": [1]}), unit(expected), atol=1e-5
+    )
+    assert np.abs(neck["mean"]).min() > 0
+
+
+@pytest.mark.parametrize(("restart", "second"), [(True, [1, 0.1]), (False, [0.1, 0.01])])
+def test_the_schedule_runs_on_across_domains_unless_it_restarts(
+    tmp_path, monkeypatch, restart, second
+):
+    rates, train = [], Trainer.train
+    monkeypatch.setattr(
+        Trainer, "train", lambda self, stage: rates.append(stage.rates) or train(self, stage)
+    )
+    recipe = {"schedule": "drops", "warmup": 0, "drop_epochs": "2,4", "restart": restart}
+    length = {"epochs": 2, "epoch_steps": 3, "min_steps": 0, "max_steps": 0}
+    config = tiny(**SHORT | length | {f"cnn.{k}": v for k, v in recipe.items()}, method="sft")
+
+    lreid_jax.run(config, tmp_path)
+
+    factors = [own["backbone"] / config.cnn.rate for own in rates]
+    np.testing.assert_allclose(factors, np.repeat([[1, 0.1], second], 3, axis=1))
+
+
+def test_clipreid_tunes_the_whole_tower_and_its_biases_twice_as_fast(drawn, tmp_path):
+    overrides = {"max_steps": 1, "clipreid.prompts.max_steps": 1}
+    lreid_jax.learn(
+        tmp_path, drawn / "mall", "mall", config="tiny", method="clipreid", overrides=overrides
+    )
+    model = lreid_jax.Model.open(tmp_path)
+    after, before = network_of(model), model.method.clip.image_params
+
+    # Adam's first step has the size of the rate.
+    steps = {
+        part: np.median(np.abs(after["block_0"]["value"][part] - before["block_0"]["value"][part]))
+        for part in ("kernel", "bias")
+    }
+    assert steps == pytest.approx({"kernel": 1e-3, "bias": 2e-3}, rel=0.01)
+    assert np.abs(after["positions"] - before["positions"]).max() > 0
+
+
+def test_joint_training_takes_no_later_site(copy_of, drawn):
+    with pytest.raises(LreidError, match="all its sites at once"):
+        lreid_jax.learn(copy_of("joint"), drawn / "station", "station")
+
+
+def test_fused_features_change_scores_but_no_stored_vector(finished, drawn):
+    model, fused = finished("aka") / "model", {"aka.fused_scores": True}
+    scores = [lreid_jax.evaluate(model, "drawn_mall", overrides=x)["mAP"] for x in ({}, fused)]
+    vectors = [lreid_jax.embed(model, drawn / "mall/query", overrides=x)[1] for x in ({}, fused)]
+    assert scores[0] != scores[1]
+    np.testing.assert_array_equal(*vectors)
+
+
+def test_the_manuals_example_of_a_new_method(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text()
+    source, line = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]
+    module = types.ModuleType("lreid_jax.methods.anchored")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec(source, vars(module))
+    monkeypatch.setitem(METHODS, "anchored", eval(line.partition("=")[2], {"Entry": Entry}))
+
+    (row,) = lreid_jax.sweep("tiny", tmp_path, methods="anchored")
+
+    (run,) = map(results.read, tmp_path.glob("anchored-*"))
+    anchor = run["training"]["drawn_mall"]["images"]["curves"]["anchor loss"]
+    assert anchor[0] == pytest.approx(0, abs=1e-5) and anchor[-1] > 1e-3
+    assert row["seen_mAP"]["mean"] > np.mean([x["mAP"] for x in run["pretrained"].values()])

@@ -1,0 +1,86 @@
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import relative_error
+from numpy.lib.stride_tricks import sliding_window_view
+
+from lreid_jax import devices
+from lreid_jax.errors import LreidError
+from lreid_jax.models import batch_norm
+from lreid_jax.models.resnet_weights import RESNET, draw_resnet, read_resnet
+from lreid_jax.models.weights import load_weights
+
+
+def plain_resnet(tensors, x, training):
+    """From torchvision's names, on (batch, channels, height, width)."""
+
+    def windows(x, size, stride, fill=0.0):
+        padded = np.pad(x, [(0, 0)] * 2 + [(size // 2,) * 2] * 2, constant_values=fill)
+        return sliding_window_view(padded, (size, size), (2, 3))[:, :, ::stride, ::stride]
+
+    def layer(x, conv, norm, stride=1):
+        kernel = tensors[f"{conv}.weight"]
+        x = np.einsum("bihwrc,oirc->bhwo", windows(x, kernel.shape[2], stride), kernel)
+        mean, variance = tensors[f"{norm}.running_mean"], tensors[f"{norm}.running_var"]
+        if training:
+            mean, variance = x.mean(axis=(0, 1, 2)), x.var(axis=(0, 1, 2))
+        x = (x - mean) / np.sqrt(variance + 1e-5) * tensors[f"{norm}.weight"]
+        return (x + tensors[f"{norm}.bias"]).transpose(0, 3, 1, 2)
+
+    x = windows(layer(x, "conv1", "bn1", 2).clip(0), 3, 2, -np.inf).max(axis=(4, 5))
+    for stage, stride in enumerate((1, 2, 2, 1), start=1):
+        at = f"layer{stage}.0."
+        y = layer(x, at + "conv1", at + "bn1").clip(0)
+        y = layer(layer(y, at + "conv2", at + "bn2", stride).clip(0), at + "conv3", at + "bn3")
+        x = (y + layer(x, at + "downsample.0", at + "downsample.1", stride)).clip(0)
+    return x.mean(axis=(2, 3))
+
+
+def from_folder(tensors, folder):
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    return read_resnet(load_weights(RESNET, str(folder)), "float32")
+
+
+def test_resnet_equals_a_plain_one_with_running_and_with_batch_moments(rng, tmp_path):
+    tensors = {
+        name: x + np.float32(rng.uniform(0, 0.3, x.shape) * (x.ndim == 1))
+        for name, x in draw_resnet(2).items()
+    }
+    resnet, params = from_folder(tensors, tmp_path)
+    images = rng.normal(size=(5, 37, 22, 3))  # Odd, so that every padding counts.
+    real = np.float32([1, 1, 1, 1, 0])
+
+    tested = jax.jit(resnet.final)(params, images)
+    step = devices.parallel(lambda _, params, shard: resnet.in_training(params, *shard))
+    trained, _ = step(None, params, devices.shard((images, real)))
+
+    channels_first = images.transpose(0, 3, 1, 2)
+    assert relative_error(tested, plain_resnet(tensors, channels_first, False)) < 1e-5
+    assert relative_error(trained[:4], plain_resnet(tensors, channels_first[:4], True)) < 1e-4
+
+
+def test_batch_norm_has_the_gradient_that_autodiff_finds(rng):
+    x, weights = np.float32(rng.normal(2, 3, (2, 4, 3, 5)))
+    real = np.float32([1, 1, 1, 0])
+
+    def direct(x):
+        y = (x[:3] - x[:3].mean(axis=(0, 1))) / (x[:3].var(axis=(0, 1)) + 1e-5) ** 0.5
+        return (y * weights[:3]).sum()
+
+    def ours(x):
+        y, moments = batch_norm.standardise(x, real)
+        return (y * weights)[:3].sum(), moments
+
+    step = devices.parallel(lambda _, __, x: jax.grad(ours, has_aux=True)(x))
+    gradient, moments = step(None, None, x[None])
+    np.testing.assert_allclose(gradient, jax.grad(direct)(x), atol=1e-5)
+    np.testing.assert_allclose(moments["variance"], x[:3].var(axis=(0, 1)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["conv1.weight", "layer2.0.conv1.weight"])
+def test_another_network_is_refused(tmp_path, name):
+    tensors = draw_resnet(2)
+    tensors[name] = np.zeros((4, 8, 3, 3), np.float32)
+    with pytest.raises(LreidError, match=f"no fitting tensor {name}.*ResNet-50"):
+        from_folder(tensors, tmp_path)
