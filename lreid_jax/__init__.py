@@ -8,6 +8,7 @@ _HOMES = {
     "LreidError": "errors",
     "load_config": "settings",
     "run": "lifelong",
+    "connect": "hosts",
     "Model": "deploy.model",
     **dict.fromkeys(("check", "prepare", "draw"), "api.data"),
     **dict.fromkeys(("learn", "sites", "remove"), "api.learning"),

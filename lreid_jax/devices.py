@@ -1,4 +1,4 @@
-"""Data parallelism over the local devices. The only module that calls `pmap`."""
+"""Data parallelism over the devices of all hosts. The only module that calls `pmap`."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -26,12 +26,18 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def shard(tree: PyTree) -> PyTree:
-    """Deals the rows out to the devices, adding rows of zeros until they divide."""
-    count = jax.local_device_count()
+def own_rows(rows: int) -> slice:
+    """This host's part of a batch of so many rows. It may reach into the padding."""
+    each = round_up(rows, jax.device_count()) // jax.process_count()
+    return slice(each * jax.process_index(), each * (jax.process_index() + 1))
+
+
+def shard(tree: PyTree, rows: int) -> PyTree:
+    """Deals this host's part of `rows` rows out to its devices, padded with rows of zeros."""
+    own, count = own_rows(rows), jax.local_device_count()
 
     def deal(array: np.ndarray) -> np.ndarray:
-        return pad_rows(array, round_up(len(array), count)).reshape(count, -1, *array.shape[1:])
+        return pad_rows(array, own.stop - own.start).reshape(count, -1, *array.shape[1:])
 
     return jax.tree.map(deal, tree)
 
@@ -56,7 +62,10 @@ def parallel(step: Callable[[PyTree, PyTree, PyTree], PyTree]) -> Callable[..., 
 
 @functools.cache
 def _rowwise(function: Callable[[PyTree, Any], Any]) -> Callable[..., Any]:
-    return jax.pmap(function, AXIS, in_axes=(None, 0))
+    def on_all(params: PyTree, shard: Any) -> Any:
+        return gather(function(params, shard))
+
+    return jax.pmap(on_all, AXIS, in_axes=(None, 0), out_axes=None)
 
 
 def map_rows(
@@ -66,13 +75,16 @@ def map_rows(
     total: int,
     batch_size: int,
 ) -> np.ndarray:
-    """Applies `function(params, batch)` to `total` rows. Equal functions compile once."""
+    """Applies `function(params, batch)` to `total` rows. Equal functions compile once.
+
+    Each host gives its `own_rows` of every batch, and gets the result of all.
+    """
     params = replicate(params)
     result = np.empty(0, np.float32)
     for index, batch in enumerate(batches):
-        output = _rowwise(function)(params, shard(pad_rows(batch, batch_size)))
-        rows = np.asarray(output).reshape(-1, *output.shape[2:])[: len(batch)]
+        rows = np.asarray(_rowwise(function)(params, shard(batch, batch_size)))
         if index == 0:
             result = np.empty((total, *rows.shape[1:]), rows.dtype)
-        result[index * batch_size :][: len(batch)] = rows
+        place = result[index * batch_size :][:batch_size]
+        place[:] = rows[: len(place)]
     return result

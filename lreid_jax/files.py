@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -39,8 +40,18 @@ def remove_drafts(folder: Path) -> None:
         draft.unlink()
 
 
+def require_local(path: Path) -> None:
+    """`Path` turns gs://bucket into the folder gs:/bucket, which no one means."""
+    if path.parts and re.fullmatch(r"\w\w+:", path.parts[0]):
+        raise LreidError(
+            f"{path} is no local path; only a --workdir, given as text, and a site may be "
+            "in a bucket"
+        )
+
+
 def require_writable(path: Path) -> None:
     """Fails now rather than after the work whose result goes to `path`."""
+    require_local(path)
     parent = next(folder for folder in path.absolute().parents if folder.exists())
     if path.is_dir() or not parent.is_dir() or not os.access(parent, os.W_OK):
         raise LreidError(f"cannot write the file {path}; choose another place")
@@ -76,6 +87,7 @@ def require_format(path: object, found: object, version: int) -> None:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keeps other writers out of `folder`. The system frees the lock if the process dies."""
+    require_local(folder)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = filelock.FileLock(folder / ".lock").acquire(blocking=False)

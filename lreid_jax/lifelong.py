@@ -1,5 +1,6 @@
 """A lifelong run: for each domain, learn it, store it and evaluate."""
 
+import contextlib
 import shutil
 import time
 from importlib import metadata
@@ -8,62 +9,76 @@ from pathlib import Path
 import jax
 from ml_collections import ConfigDict
 
-from lreid_jax import files, progress, results, settings
+from lreid_jax import files, hosts, progress, results, settings, workspace
 from lreid_jax.data.site import Site
 from lreid_jax.deploy.model import Model
 from lreid_jax.errors import LreidError
 from lreid_jax.evaluation.lifelong import lifelong_metrics
 from lreid_jax.evaluation.scores import Scores, mean_scores
 from lreid_jax.protocol import Protocol, load_protocol
+from lreid_jax.reporting.scalars import Scalars
 from lreid_jax.reporting.tables import Results
 from lreid_jax.results import FORMAT
+from lreid_jax.training.checkpoints import Curves
 from lreid_jax.training.loop import Trainer
+from lreid_jax.workspace import RECORD, Workspace
 
 JOINT = "joint"
-OUTPUTS = ("model", "checkpoints", results.FILE, *results.REPORT_FILES)
 PACKAGES = ("lreid_jax", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
 
-def run(config: ConfigDict, workdir: str | Path, trained: Path | None = None) -> Results:
+def run(config: ConfigDict, workdir: str | Path, trained: str | Path | None = None) -> Results:
     """Runs or resumes `config` in `workdir`, and returns what `results.json` holds.
 
     `trained` is a finished run that differs only in test settings. Its model is then scored.
     """
-    workdir, config = Path(workdir), settings.override(config, {})
+    config = settings.override(config, {})
     record: Results = {"format": FORMAT, "settings": settings.in_effect(config)}
-    _refuse_other_run(workdir, record)
-    protocol = load_protocol(config)
-    record["data"] = {
-        report.site.name: report.summary() for report in (*protocol.domains, *protocol.unseen)
-    }
-    with files.locked(workdir):
-        stored = _refuse_other_run(workdir, record)
-        if stored and (workdir / results.FILE).exists():
-            return results.read(workdir)
-        model = Model((trained or workdir) / "model", config)
+    with workspace.opened(workdir) as space, contextlib.ExitStack() as stack:
+        _refuse_other_run(space, record)
+        protocol = load_protocol(config)
+        record["data"] = {
+            report.site.name: report.summary() for report in (*protocol.domains, *protocol.unseen)
+        }
+        stack.enter_context(files.locked(space.folder))
+        stored = _refuse_other_run(space, record)
+        _require_same_on_all_hosts(space, record, stored)
+        if stored and (space.folder / results.FILE).exists():
+            return results.read(space.folder)
+        home = stack.enter_context(workspace.opened(trained)) if trained else space
+        model = Model(home.folder / "model", config)
         model.prepare()
         record |= {"steps": [], "seconds": {"wall": 0.0, "processor": 0.0}}
-        started = _Run(workdir, model, protocol, record | (stored or {}))
+        started = _Run(space, model, protocol, record | (stored or {}))
         return started.score_again() if trained else started.finish()
 
 
-def _refuse_other_run(workdir: Path, record: Results) -> Results | None:
-    """Returns the progress of this same run, if `workdir` holds any."""
-    if not (workdir / "run.json").exists():
-        if taken := [name for name in OUTPUTS if (workdir / name).exists()]:
+def _refuse_other_run(space: Workspace, record: Results) -> Results | None:
+    """Returns the progress of this same run, if the folder holds any."""
+    if not (space.folder / RECORD).exists():
+        if taken := [name for name in workspace.OUTPUTS if (space.folder / name).exists()]:
             raise LreidError(
-                f"{workdir} already holds {taken[0]}, but no run; choose another --workdir"
+                f"{space.place} already holds {taken[0]}, but no run; choose another --workdir"
             )
         return None
-    stored = files.read_versioned_json(workdir / "run.json", FORMAT)
+    stored = files.read_versioned_json(space.folder / RECORD, FORMAT)
     changes = settings.differences(stored["settings"], record["settings"])
     changes = changes or settings.differences(_fingerprints(stored), _fingerprints(record))
     if changes:
         raise LreidError(
-            f"{workdir} holds another run ({'; '.join(changes)}); repeat that one or choose "
+            f"{space.place} holds another run ({'; '.join(changes)}); repeat that one or choose "
             "another --workdir"
         )
     return stored
+
+
+def _require_same_on_all_hosts(space: Workspace, record: Results, stored: Results | None) -> None:
+    """This also holds the writer back until the others have their copies."""
+    if not hosts.all_agree(files.fingerprint([record["settings"], _fingerprints(record), stored])):
+        raise LreidError(
+            f"the hosts differ in their settings, their data or what they see in {space.place}; "
+            "give all the same command, and a --workdir on a shared disk or in a bucket"
+        )
 
 
 def _fingerprints(record: Results) -> dict[str, str]:
@@ -71,8 +86,9 @@ def _fingerprints(record: Results) -> dict[str, str]:
 
 
 class _Run:
-    def __init__(self, workdir: Path, model: Model, protocol: Protocol, record: Results) -> None:
-        self.workdir, self.model, self.record, self.config = workdir, model, record, model.config
+    def __init__(self, space: Workspace, model: Model, protocol: Protocol, record: Results) -> None:
+        self.space, self.model, self.record, self.config = space, model, record, model.config
+        self.workdir, self.scalars = space.folder, Scalars()
         self.domains = [report.site for report in protocol.domains]
         self.unseen = [report.site for report in protocol.unseen]
         # What is learned at each step, by name.
@@ -105,7 +121,7 @@ class _Run:
             shutil.rmtree(self._trainer(index).folder, ignore_errors=True)
             record["steps"].append(self._evaluate(index))
             self._save()
-        return self._publish(resumed_from)
+        return self._conclude(resumed_from)
 
     def score_again(self) -> Results:
         """Only the last step, since a model keeps no earlier state of itself."""
@@ -113,7 +129,7 @@ class _Run:
         self.record["pretrained"] = {}
         self.record["steps"] = [{"domain": name, "scores": {}, "next": {}} for name in self.names]
         self.record["steps"][-1] = self._evaluate(len(self.names) - 1)
-        return self._publish(0)
+        return self._conclude(0)
 
     def _learn(self, index: int) -> None:
         name = self.names[index]
@@ -138,11 +154,18 @@ class _Run:
             )
 
     def _trainer(self, index: int) -> Trainer:
-        folder = self.workdir / "checkpoints" / f"domain_{index + 1}"
-        return Trainer(self.names[index], folder, self.config.checkpoint_seconds)
+        domain = f"domain_{index + 1}"
+
+        def on_save(stage: str, curves: Curves) -> None:
+            self.scalars.write(self.workdir / "tensorboard" / domain / stage, curves)
+            self.space.publish()
+
+        folder = self.workdir / "checkpoints" / domain
+        return Trainer(self.names[index], folder, self.config.checkpoint_seconds, on_save)
 
     def _save(self) -> None:
-        files.write_json(self.workdir / "run.json", self.record)
+        files.write_json(self.workdir / RECORD, self.record)
+        self.space.publish()
 
     def _evaluate(self, index: int) -> Results:
         step: Results = {"domain": self.names[index], "scores": {}, "next": {}}
@@ -157,8 +180,9 @@ class _Run:
                 step["next"] = {ahead.name: step["scores"].pop(ahead.name)}
         return step
 
-    def _publish(self, resumed_from: int) -> Results:
+    def _conclude(self, resumed_from: int) -> Results:
         results.write(self.workdir, self._results(resumed_from))
+        self.space.publish()
         return results.read(self.workdir)
 
     def _scores(self, sites: list[Site]) -> dict[str, Scores]:

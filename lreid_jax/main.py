@@ -19,15 +19,27 @@ def main(arguments: Sequence[str]) -> int:
     names = ", ".join(settings.shipped_configs())
     parser.add_argument("--config", required=True, help=f"a Python file, or one of: {names}")
     parser.add_argument(
-        "--workdir", required=True, help="gets model/, results.json and report.html"
+        "--workdir",
+        required=True,
+        help="a folder or gs:// path; gets model/, results.json and report.html",
     )
+    several = parser.add_argument_group("several hosts, each of which runs this command")
+    several.add_argument("--distributed", action="store_true", help="on a TPU pod or under Slurm")
+    several.add_argument("--coordinator", metavar="ADDRESS:PORT", help="elsewhere: that of host 0")
+    several.add_argument("--hosts", type=int, metavar="N", help="how many there are")
+    several.add_argument("--host", type=int, metavar="I", help="which one this is, from 0")
     overrides, rest = settings.take_flags(arguments)
     options = parser.parse_args(rest)
     config = settings.load_config(options.config, overrides)
 
-    from lreid_jax import lifelong
+    from lreid_jax import hosts, lifelong
 
-    print(results_text(lifelong.run(config, options.workdir)))
+    cluster = options.coordinator, options.hosts, options.host
+    if options.distributed or cluster != (None, None, None):
+        hosts.connect(*cluster)
+    results = lifelong.run(config, options.workdir)
+    if hosts.is_writer():
+        print(results_text(results))
     return 0
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lreid_jax import files, settings
 from lreid_jax.reporting import comparison, tables
-from lreid_jax.reporting.page import report_page
+from lreid_jax.reporting.page import Examples, report_page
 from lreid_jax.reporting.tables import Results
 
 FORMAT = 1
@@ -25,11 +25,18 @@ def write(workdir: Path, results: Results) -> None:
     files.write_json(workdir / FILE, results)
 
 
-def write_report(groups: Sequence[comparison.Group], out: Path) -> None:
+def write_report(
+    groups: Sequence[comparison.Group], out: Path, examples: Examples | None = None
+) -> None:
     rows = [group.summary() for group in groups]
     table = comparison.comparison_table(rows)
     numbers = tables.comma_separated(comparison.numbers_table(rows))
-    texts = tables.markdown(table), tables.latex(table), numbers, report_page(groups)
+    texts = (
+        tables.markdown(table),
+        tables.latex(table),
+        numbers,
+        report_page(groups, examples or {}),
+    )
     for name, text in zip(REPORT_FILES, texts, strict=True):
         files.write_bytes(out / name, text.encode(errors="replace"))
 

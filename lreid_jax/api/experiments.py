@@ -11,12 +11,12 @@ from ml_collections import ConfigDict
 from lreid_jax import files, progress, results, settings
 from lreid_jax.api import Overrides
 from lreid_jax.configs import Variant
-from lreid_jax.data.catalog import PathLike
 from lreid_jax.errors import Diverged, LreidError, some
 from lreid_jax.methods import METHODS
 from lreid_jax.reporting.tables import Results
 
-MAX_RUNS = 10_000
+MAX_RUNS, MAX_MATCHED_QUERIES = 10_000, 100
+PLACES = ("data_root", "backbone", "inception", "resnet")
 
 
 def sweep(
@@ -32,48 +32,60 @@ def sweep(
 
     Finished runs are skipped and others resumed. Returns what `report` returns for them.
     """
-    from lreid_jax import lifelong
+    from lreid_jax import lifelong, workspace
 
-    workdir, overrides = Path(workdir), dict(overrides or {})
-    if (workdir / "run.json").exists():
+    workdir, overrides = os.fspath(workdir).rstrip("/") or "/", dict(overrides or {})
+    if Path(workdir, "run.json").exists():
         raise LreidError(f"{workdir} holds a single run; choose another --workdir")
     grid = dict(vary) if isinstance(vary, Mapping) else settings.take_grid(vary)
     for key, given in (("method", methods), ("seed", seeds)):
         if given is not None:
             grid[key] = list(METHODS) if given == "all" else settings.as_list(given)
     planned = _plan(config, grid, overrides)
-    models: dict[str, Path] = {}
-    finished, failures = [], []
-    for number, (folder, (label, chosen)) in enumerate(planned.items(), start=1):
-        progress.say(f"Run {number} of {len(planned)}: {workdir / folder}")
+    finished: dict[str, Results] = {}
+    failures = []
+    for number, (folder, (_, chosen)) in enumerate(planned.items(), start=1):
+        progress.say(f"Run {number} of {len(planned)}: {workdir}/{folder}")
         # The run with the default test settings trains, whatever else the sweep holds.
         training = _training_config(chosen)
         try:
-            if (home := _folder(training)) not in models:
-                lifelong.run(training, workdir / home)
-                models[home] = workdir / home
+            if (home := _folder(training)) not in finished:
+                finished[home] = lifelong.run(training, f"{workdir}/{home}")
             if folder != home:
-                lifelong.run(chosen, workdir / folder, models[home])
+                finished[folder] = lifelong.run(chosen, f"{workdir}/{folder}", f"{workdir}/{home}")
         except Diverged as error:
             failures.append(f"{folder}: {error}")
             progress.say(f"error: {error}")
-        else:
-            finished.append((label, results.read(workdir / folder)))
-    rows = _compare(finished, workdir) if finished else []
+    groups = results.grouped(
+        [(label, finished[x]) for x, (label, _) in planned.items() if x in finished]
+    )
+    if groups:
+        with workspace.opened(workdir) as space:
+            results.write_report(groups, space.folder)
+            space.publish()
     if failures:
         raise LreidError(
             f"{len(failures)} of {len(planned)} runs diverged, and any others are reported in "
             f"{workdir}:\n  " + "\n  ".join(failures)
         )
-    return rows
+    return [group.summary() for group in groups]
 
 
 def report(
-    runs: PathLike | Iterable[PathLike], *, out: str | Path | None = None
+    runs: str | Path | Iterable[str | Path],
+    *,
+    out: str | Path | None = None,
+    matches: int = 0,
+    overrides: Overrides = None,
 ) -> list[dict[str, Any]]:
-    """A row for each group of runs that differ only in their seed. `out` gets them as files."""
+    """A row for each group of runs that differ only in their seed. `out` gets them as files.
+
+    `matches` adds so many queries of each test set to the page, with pictures of their matches.
+    `overrides` then say where the data is.
+    """
     found: dict[Path, Results] = {}
     for given in map(Path, [runs] if isinstance(runs, str | os.PathLike) else runs):
+        files.require_local(given)
         folder = given.parent if given.name == results.FILE else given
         paths = [*folder.glob(results.FILE)] or sorted(folder.glob(f"*/{results.FILE}"))
         if not paths:
@@ -86,7 +98,24 @@ def report(
         raise LreidError("no runs to report; name at least one")
     if out is not None and (Path(out) / "run.json").exists() and [Path(out).resolve()] != [*found]:
         raise LreidError(f"{out} holds a run with its own report; choose another --out")
-    return _compare([("", run) for run in found.values()], None if out is None else Path(out))
+    if not 0 <= matches <= MAX_MATCHED_QUERIES or (matches and (out is None or len(found) > 1)):
+        raise LreidError(
+            f"--matches takes up to {MAX_MATCHED_QUERIES} queries, and needs --out and just one run"
+        )
+    if idle := [key for key in overrides or {} if key not in PLACES]:
+        raise LreidError(f"a report cannot change {some(idle)}; it takes only {some(PLACES)}")
+    groups = results.grouped([("", run) for run in found.values()])
+    if out is not None:
+        files.require_writable(Path(out, results.REPORT_FILES[-1]))
+        shown = None
+        if matches:
+            from lreid_jax.deploy.examples import ranked_examples
+
+            ((folder, run),) = found.items()
+            config = settings.load_config("default", run["settings"] | dict(overrides or {}))
+            shown = ranked_examples(folder / "model", config, run, matches)
+        results.write_report(groups, Path(out), shown)
+    return [group.summary() for group in groups]
 
 
 def _plan(
@@ -128,10 +157,3 @@ def _folder(config: ConfigDict) -> str:
 def _training_config(config: ConfigDict) -> ConfigDict:
     defaults = settings.load_config()
     return settings.override(config, {key: defaults[key] for key in settings.TEST_ONLY})
-
-
-def _compare(labelled: Sequence[tuple[str, Results]], out: Path | None) -> list[dict[str, Any]]:
-    groups = results.grouped(labelled)
-    if out is not None:
-        results.write_report(groups, out)
-    return [group.summary() for group in groups]

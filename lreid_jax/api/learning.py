@@ -32,6 +32,7 @@ def learn(
     Without `config`, an existing model goes on under its own settings. Until the site is
     learned the model stays as it was, and the same call again resumes.
     """
+    files.require_local(Path(model))
     if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
         raise LreidError(
             f"a site's name must be 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}"

@@ -191,9 +191,15 @@ COMMANDS = {
             argument(
                 "--out", "gets report.html and the table as .md, .tex and .csv", metavar="DIR"
             ),
+            argument(
+                "--matches",
+                "show so many queries of each test set with their matches: pictures of people",
+                metavar="N",
+                type=int,
+                default=0,
+            ),
         ],
         output.comparison,
-        takes_settings=False,
     ),
     "prepare": Command(
         "write a site as a TFDS dataset, to train from a bucket",

@@ -20,8 +20,14 @@ def run_process(work: Callable[[], int]) -> int:
     try:
         return work()
     except (LreidError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        return _failed(f"error: {error}", 1)
     except KeyboardInterrupt:
-        print("interrupted; the same command goes on from the last checkpoint", file=sys.stderr)
-        return 130
+        return _failed("interrupted; the same command goes on from the last checkpoint", 130)
+
+
+def _failed(message: str, status: int) -> int:
+    print(message, file=sys.stderr, flush=True)
+    jax = sys.modules.get("jax")
+    if jax and jax.distributed.is_initialized():
+        os._exit(status)  # An orderly exit would wait for hosts that are waiting for this one.
+    return status

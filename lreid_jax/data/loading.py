@@ -25,13 +25,24 @@ def prefetch(make: Callable[[int], T], start: int, stop: int) -> Iterator[T]:
     return iter(grain.MapDataset.range(start, stop).map(make).to_iter_dataset(options))
 
 
+def _stacked(pictures: list[np.ndarray], size: tuple[int, int]) -> np.ndarray:
+    """A host's part of a short batch may be empty."""
+    return np.array(pictures, np.uint8).reshape(-1, *size, 3)
+
+
 def inference_batches(
-    images: Images, size: tuple[int, int], batch_size: int, resize: str = "bilinear"
+    images: Images,
+    size: tuple[int, int],
+    batch_size: int,
+    resize: str = "bilinear",
+    own: slice = slice(None),
 ) -> Iterator[UInt8[np.ndarray, "batch height width 3"]]:
+    """Of each batch, only the part `own` is decoded."""
+
     def batch(index: int) -> np.ndarray:
-        rows = range(len(images))[index * batch_size :][:batch_size]
-        return np.stack(
-            [images.pixels(row, size, Image.Resampling[resize.upper()]) for row in rows]
+        rows = range(len(images))[index * batch_size :][:batch_size][own]
+        return _stacked(
+            [images.pixels(row, size, Image.Resampling[resize.upper()]) for row in rows], size
         )
 
     return prefetch(batch, 0, -(-len(images) // batch_size))
@@ -46,7 +57,7 @@ class TrainingPixels:
         self._cache: dict[int, np.ndarray] = {}
 
     def __getitem__(self, rows: np.ndarray) -> UInt8[np.ndarray, "batch height width 3"]:
-        return np.stack([self._one(row) for row in rows.tolist()])
+        return _stacked([self._one(row) for row in rows.tolist()], self._size)
 
     def _one(self, row: int) -> np.ndarray:
         pixels = self._cache.get(row)

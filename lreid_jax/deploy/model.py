@@ -108,9 +108,9 @@ class Model:
 
     def prepare(self) -> None:
         """Raises whatever would otherwise stop training later."""
-        if self.config.batch_size % jax.local_device_count():
+        if self.config.batch_size % jax.device_count():
             raise LreidError(
-                f"batch_size {self.config.batch_size} is the total over {jax.local_device_count()} "
+                f"batch_size {self.config.batch_size} is the total over {jax.device_count()} "
                 "devices, which do not divide it; choose a multiple"
             )
         self.method.prepare()

@@ -134,7 +134,11 @@ class Method(abc.ABC):
         # Few images get a small batch, in powers of two so that few shapes are compiled.
         batch_size = min(batch_size, 1 << (len(images) - 1).bit_length())
         batches = inference_batches(
-            images, size or self.size, batch_size, self.preprocessing.resize
+            images,
+            size or self.size,
+            batch_size,
+            self.preprocessing.resize,
+            devices.own_rows(batch_size),
         )
         shown = progress.bar(batches, label, -(-len(images) // batch_size), "batch")
         return devices.map_rows(function, params, shown, len(images), batch_size)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
-from lreid_jax import progress
+from lreid_jax import devices, progress
 from lreid_jax.data import sampling
 from lreid_jax.data.loading import TrainingPixels
 from lreid_jax.methods.base import Method, Task
@@ -40,8 +40,11 @@ def image_stage(
 
     def batch_at(step: int) -> Batch:
         rows = plan.rows[step]
+        mine = devices.own_rows(len(rows))
+        real = np.ones(len(rows), np.float32)
         return Batch(
-            {"pixels": pixels[rows], "seeds": seeds[step], "real": np.ones(len(rows), np.float32)},
+            len(rows),
+            {"pixels": pixels[rows[mine]], "seeds": seeds[step, mine], "real": real[mine]},
             {"labels": site.labels[rows], "seed": ~seeds[step, 0]},
         )
 

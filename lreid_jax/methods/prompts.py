@@ -37,7 +37,8 @@ class PromptedMethod(ClipMethod):
         if not self.own.prompts.epochs:
             return people, {}
         trained = task.trainer.train(self._prompt_stage(task, mixture))
-        batches = np.split(trained.params["prompts"], task.slots // CLASS_MULTIPLE)
+        whole = np.split(trained.params["prompts"], task.slots // CLASS_MULTIPLE)
+        batches = [batch[devices.own_rows(CLASS_MULTIPLE)] for batch in whole]
         encode = PromptObjective(self.clip.text_tower)
         texts = devices.map_rows(encode, self._text_params, batches, task.slots, CLASS_MULTIPLE)
         return people | {"texts": texts}, {PROMPT_STAGE: trained.curves}
@@ -71,7 +72,8 @@ class PromptedMethod(ClipMethod):
                     "person": person,
                     "real": real,
                 }
-                return Batch(devices.pad_rows(people, min(own.batch_size, task.slots)), whole)
+                size = min(own.batch_size, task.slots)
+                return Batch(size, people[devices.own_rows(size)], whole)
 
             return self._text_params, batch_at
 

@@ -1,9 +1,11 @@
 """`report.html`: the scores, curves, data and settings of runs, on one self-contained page."""
 
+import base64
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from statistics import fmean
+from typing import NamedTuple
 
 from lreid_jax.evaluation.scores import AP_RULE
 from lreid_jax.reporting import comparison
@@ -23,11 +25,24 @@ td { white-space: nowrap }
 .charts { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(18rem, 1fr)) }
 figure { margin: 0 } figcaption { font-weight: 600 }
 .legend { margin: 0; font-size: .85rem } .legend span { display: inline-block; margin-right: .6rem }
+.ranked { display: flex; gap: 4px; font-size: .8rem; text-align: center; color: white }
+.ranked img { display: block } .ranked div { padding: 3px }
+.query { background: #555; margin-right: 8px } .right { background: #007a59 }
+.wrong { background: #b84a00 }
 """
 SITES_LEARNED = "domains learned"
 
 
-def report_page(groups: Sequence[Group]) -> str:
+class Picture(NamedTuple):
+    png: bytes
+    verdict: str  # "query", "right" or "wrong".
+
+
+# For each test set, rows of a query and its nearest gallery images.
+Examples = Mapping[str, Sequence[Sequence[Picture]]]
+
+
+def report_page(groups: Sequence[Group], examples: Examples) -> str:
     rows = [group.summary() for group in groups]
     parts = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
@@ -55,7 +70,17 @@ def report_page(groups: Sequence[Group]) -> str:
         title = escape(f"{group.label}, seed {run['settings']['seed']}")
         parts += [f"<details{' open' * (len(groups) == 1)}><summary>{title}</summary>"]
         parts += [*_details(run), "</details>"]
+    for name, lines in examples.items():
+        parts.append(f"<h3>Ranked matches in {escape(name)}</h3>")
+        parts += [
+            f'<div class="wide ranked">{"".join(map(_picture, line))}</div>' for line in lines
+        ]
     return "\n".join(parts) + "\n</html>\n"
+
+
+def _picture(picture: Picture) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
+    return f'<div class="{picture.verdict}"><img alt="" src="{source}">{picture.verdict}</div>'
 
 
 def _details(run: Results) -> Iterator[str]:

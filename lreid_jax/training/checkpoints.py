@@ -25,9 +25,17 @@ def _manager(folder: Path) -> Any:
 
     # Orbax logs its own tracebacks before raising the errors that we turn into messages.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    # The state is whole on every host, so each uses Orbax as if it were alone.
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(host, {host}, f"host{host}")
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        max_to_keep=1,
+        enable_async_checkpointing=False,
+        cleanup_tmp_directories=True,
+        create=False,
+        multiprocessing_options=alone,
     )
+    folder.mkdir(parents=True, exist_ok=True)
     return ocp.CheckpointManager(folder.resolve(), options=options)
 
 

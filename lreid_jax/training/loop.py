@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from lreid_jax import devices, progress
+from lreid_jax import devices, hosts, progress, termination
 from lreid_jax.data.loading import prefetch
 from lreid_jax.errors import Diverged
 from lreid_jax.training import checkpoints
@@ -52,6 +52,7 @@ class Trainer:
     site: str
     folder: Path
     checkpoint_seconds: float
+    on_save: Callable[[str, Curves], None] = lambda stage, curves: None
 
     def saved_steps(self) -> int:
         return sum(map(checkpoints.saved_steps, self.folder.glob("*")))
@@ -66,9 +67,12 @@ class Trainer:
         curves: Curves = {}
         if start := checkpoints.saved_steps(folder):
             state, curves = checkpoints.restore(folder, start, state)
-        if start == stage.steps:
-            return Trained(state["params"], state["running"], curves)
+        if start < stage.steps:
+            state = self._advance(stage, start, state, curves)
+        return Trained(jax.device_get(state["params"]), jax.device_get(state["running"]), curves)
 
+    def _advance(self, stage: Stage, start: int, state: PyTree, curves: Curves) -> PyTree:
+        """Takes the remaining steps, and adds them to `curves`."""
         frozen, batch_at = stage.inputs()
         # Through the host, because the step overwrites the arrays it is given.
         state, frozen = devices.replicate((jax.tree.map(np.array, state), frozen))
@@ -76,30 +80,42 @@ class Trainer:
         batches = progress.bar(
             prefetch(batch_at, start, stage.steps), label, stage.steps, "step", start
         )
-        unread: collections.deque[tuple[int, dict[str, Array]]] = collections.deque()
+        unread: collections.deque[tuple[int, dict[str, Array], Array]] = collections.deque()
         # A CPU gains nothing from that, and each step in flight holds its own scratch memory.
         in_flight = 0 if jax.default_backend() == "cpu" else STEPS_IN_FLIGHT
-        saved_at = time.monotonic()
-        with batches:
+        saved_at, last = time.monotonic(), stage.steps - 1
+
+        def read_all_but(count: int) -> None:
+            nonlocal last
+            while len(unread) > count:
+                done, terms, stop = unread.popleft()
+                for name, value in self._finite(stage, done, terms).items():
+                    curves.setdefault(curve_title(name), []).append(value)
+                batches.set_postfix_str(f"loss {curves[TOTAL][-1]:.3f}", refresh=False)
+                if stop:  # By then every host has read this, however far it looks ahead.
+                    last = min(last, done + in_flight)
+
+        with batches, termination.postponed() as asked:
             for step, batch in enumerate(batches, start):
                 rates = {group: np.float32(rate[step]) for group, rate in stage.rates.items()}
-                state, terms = take_step(
-                    stage.objective, stage.weight_decay, state, frozen, batch, rates
+                state, terms, stop = take_step(
+                    stage.objective, stage.weight_decay, state, frozen, batch, rates, asked.is_set()
                 )
-                unread.append((step, terms))
-                saving = (
-                    step + 1 == stage.steps
-                    or time.monotonic() - saved_at >= self.checkpoint_seconds
-                )
-                while len(unread) > (0 if saving else in_flight):
-                    done, terms = unread.popleft()
-                    for name, value in self._finite(stage, done, terms).items():
-                        curves.setdefault(curve_title(name), []).append(value)
-                    batches.set_postfix_str(f"loss {curves[TOTAL][-1]:.3f}", refresh=False)
-                if saving:
-                    checkpoints.save(folder, step + 1, state, curves)
+                unread.append((step, terms, stop))
+                read_all_but(in_flight)
+                if step == last or time.monotonic() - saved_at >= self.checkpoint_seconds:
+                    read_all_but(0)
+                    if hosts.is_writer():
+                        checkpoints.save(self.folder / stage.name, step + 1, state, curves)
+                        self.on_save(stage.name, curves)
                     saved_at = time.monotonic()
-        return Trained(jax.device_get(state["params"]), jax.device_get(state["running"]), curves)
+                if step == last < stage.steps - 1:
+                    progress.say(
+                        f"{label}: stopped and saved after step {step + 1}; the same "
+                        "command goes on."
+                    )
+                    raise termination.Terminated
+        return state
 
     def _finite(self, stage: Stage, step: int, terms: dict[str, Array]) -> dict[str, float]:
         values = {name: float(value) for name, value in jax.device_get(terms).items()}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
@@ -30,7 +31,8 @@ class Objective(Hashable, Protocol):
 
 
 class Batch(NamedTuple):
-    rows: PyTree  # Dealt out to the devices, for `encode`.
+    size: int
+    rows: PyTree  # This host's `devices.own_rows`, dealt out to its devices for `encode`.
     whole: PyTree  # Seen by every device, for `losses`.
 
 
@@ -57,8 +59,8 @@ def terms_and_gradients(
 
 @functools.cache
 def _compiled(objective: Objective, rows: int, weight_decay: float) -> Callable[..., Any]:
-    def step(state: PyTree, shared: PyTree, shard: PyTree) -> PyTree:
-        params, (frozen, whole, rates) = state["params"], shared
+    def step(state: PyTree, shared: PyTree, own: PyTree) -> PyTree:
+        params, (frozen, whole, rates), (shard, stop) = state["params"], shared, own
         terms, gradients, moments = terms_and_gradients(
             objective, rows, params, frozen, shard, whole
         )
@@ -69,7 +71,7 @@ def _compiled(objective: Objective, rows: int, weight_decay: float) -> Callable[
         }
         terms[GRADIENT_NORM] = optax.tree.norm(gradients)
         running = optax.incremental_update(moments, state["running"], MOMENTS_UPDATE)
-        return {"params": params, "adam": adam, "running": running}, terms
+        return {"params": params, "adam": adam, "running": running}, terms, devices.mean(stop) > 0
 
     return devices.parallel(step)
 
@@ -81,8 +83,13 @@ def take_step(
     frozen: PyTree,
     batch: Batch,
     rates: dict[str, Any],
-) -> tuple[PyTree, dict[str, Array]]:
-    """Returns the next state and the loss terms. `rates` has one for each key of the params."""
-    step = _compiled(objective, len(jax.tree.leaves(batch.rows)[0]), weight_decay)
-    state, terms = step(state, (frozen, batch.whole, rates), devices.shard(batch.rows))
-    return state, terms
+    stop: bool,
+) -> tuple[PyTree, dict[str, Array], Array]:
+    """Returns the next state, the loss terms, and whether any host said `stop`.
+
+    `rates` has one for each key of the params.
+    """
+    own = devices.shard(batch.rows, batch.size), np.full(jax.local_device_count(), stop, np.float32)
+    step = _compiled(objective, batch.size, weight_decay)
+    state, terms, anyone_stops = step(state, (frozen, batch.whole, rates), own)
+    return state, terms, anyone_stops

@@ -53,7 +53,7 @@ def test_resnet_equals_a_plain_one_with_running_and_with_batch_moments(rng, tmp_
 
     tested = jax.jit(resnet.final)(params, images)
     step = devices.parallel(lambda _, params, shard: resnet.in_training(params, *shard))
-    trained, _ = step(None, params, devices.shard((images, real)))
+    trained, _ = step(None, params, devices.shard((images, real), 5))
 
     channels_first = images.transpose(0, 3, 1, 2)
     assert relative_error(tested, plain_resnet(tensors, channels_first, False)) < 1e-5

@@ -97,3 +97,14 @@ def test_a_report_needs_finished_runs_and_overwrites_no_runs_own(finished, tmp_p
         "sys.modules)"
     )
     run_process(sys.executable, "-c", script, check=True)
+
+
+def test_ranked_matches_appear_on_request_and_agree_with_rank_1(finished, tmp_path):
+    lreid_jax.report(finished("steady"), out=tmp_path, matches=16)
+
+    assert "<img" not in (finished("steady") / "report.html").read_text()
+    scores = results.read(finished("steady"))["steps"][-1]["scores"]
+    sections = (tmp_path / "report.html").read_text().split("Ranked matches in ")[1:]
+    for section, score in zip(sections, scores.values(), strict=True):
+        firsts = re.findall(r'query</div><div class="(\w+)"', section)
+        assert (len(firsts), 100 * firsts.count("right") / 16) == (16, score["rank1"])

@@ -91,7 +91,7 @@ def outcome(objective, params, frozen, rows, whole):
     step = devices.parallel(
         lambda p, s, shard: terms_and_gradients(objective, count, p, s[0], shard, s[1])
     )
-    return step(params, (frozen, whole), devices.shard(rows))
+    return step(params, (frozen, whole), devices.shard(rows, count))
 
 
 np.savez(

@@ -32,7 +32,7 @@ def stage(batch_at, size=1):
 
 
 def counting(step):
-    return Batch(np.float32([step + 1]), {})
+    return Batch(1, np.float32([step + 1]), {})
 
 
 def test_steps_are_adam_with_the_decay_in_the_gradient(tmp_path):
@@ -57,7 +57,7 @@ def test_c17_a_nan_is_named_and_never_saved(tmp_path, seconds, kept):
         LreidError, match="site shop, fit stage, step 3 of 5: the square loss is nan"
     ):
         trainer.train(
-            stage(lambda step: Batch(np.float32([np.nan]), {}) if step == 2 else counting(step))
+            stage(lambda step: Batch(1, np.float32([np.nan]), {}) if step == 2 else counting(step))
         )
     assert trainer.saved_steps() == kept
 

@@ -219,7 +219,7 @@ def test_each_site_has_its_own_neck_and_the_teacher_sees_the_same_images(rng):
         "real": np.ones(6, np.float32),
     }
     step = devices.parallel(lambda _, shared, shard: objective.encode(*shared, shard))
-    encoded, moments = step(None, (params, frozen), devices.shard(rows))
+    encoded, moments = step(None, (params, frozen), devices.shard(rows, 6))
 
     objective.losses(params, frozen, encoded, {"labels": LABELS, "seed": 0})
 

@@ -1,0 +1,33 @@
+"""Where a process keeps a run's files, given that one host writes, perhaps to a bucket."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from lreid_jax import buckets, files, hosts, results
+
+RECORD = "run.json"
+OUTPUTS = ("model", "checkpoints", "tensorboard", results.FILE, *results.REPORT_FILES)
+
+
+class Workspace(NamedTuple):
+    place: str  # As the user knows it.
+    folder: Path
+    publish: Callable[[], None]  # Makes the changes to `folder` last.
+
+
+@contextlib.contextmanager
+def opened(workdir: str | Path) -> Iterator[Workspace]:
+    """Every host but the writer works on a copy, which is thrown away."""
+    place = os.fspath(workdir)
+    if hosts.is_writer() and not buckets.is_url(place):
+        files.require_local(Path(place))
+        yield Workspace(place, Path(place), lambda: None)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = buckets.Copy(place, Path(folder), (RECORD, *OUTPUTS))
+        copy.download()
+        yield Workspace(place, copy.folder, copy.upload if hosts.is_writer() else lambda: None)
