@@ -133,11 +133,13 @@ def ablation(model: Model, protocol: Protocol) -> None:
         centred = vectors.copy()
         centre_cameras(site, centred)
         mirrored = model.embed(dataclasses.replace(images, mirrored=True), route.mixture)
+        token = vectors[:, : len(whitening)]  # Only an unknown site's vector has more.
         newest = vectors if route.site else model.embed(images, model.records[-1].mixture)
         variants = {
             "steady": vectors,
-            "whitening=0": vectors @ np.linalg.inv(whitening).T,
-            "newest adapter for unknown sites": newest,
+            "halves=0": token,
+            "and whitening=0": token @ np.linalg.inv(whitening).T,
+            "halves=0, newest adapter for unknown sites": newest,
             "mirror=true": vectors + mirrored,
             "centre_cameras=true": centred,
         }

@@ -14,7 +14,8 @@ _HOMES = {
     **dict.fromkeys(("learn", "sites", "remove"), "api.learning"),
     **dict.fromkeys(("evaluate", "embed", "route", "export"), "api.inference"),
     **dict.fromkeys(("index", "unindex", "search", "calibrate"), "api.galleries"),
-    **dict.fromkeys(("sweep", "report"), "api.experiments"),
+    "sweep": "api.sweeps",
+    "report": "api.reports",
 }
 __all__ = list(_HOMES)
 

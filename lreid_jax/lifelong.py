@@ -18,10 +18,10 @@ from lreid_jax.evaluation.scores import Scores, mean_scores
 from lreid_jax.protocol import Protocol, load_protocol
 from lreid_jax.reporting.scalars import Scalars
 from lreid_jax.reporting.tables import Results
-from lreid_jax.results import FORMAT
+from lreid_jax.results import FORMAT, RECORD
 from lreid_jax.training.checkpoints import Curves
 from lreid_jax.training.loop import Trainer
-from lreid_jax.workspace import RECORD, Workspace
+from lreid_jax.workspace import Workspace
 
 JOINT = "joint"
 PACKAGES = ("lreid_jax", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")

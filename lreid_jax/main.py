@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from lreid_jax import settings
+from lreid_jax.cli.flags import take_flags
 from lreid_jax.cli.process import run_process
 from lreid_jax.reporting.tables import results_text
 
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str]) -> int:
     several.add_argument("--coordinator", metavar="ADDRESS:PORT", help="elsewhere: that of host 0")
     several.add_argument("--hosts", type=int, metavar="N", help="how many there are")
     several.add_argument("--host", type=int, metavar="I", help="which one this is, from 0")
-    overrides, rest = settings.take_flags(arguments)
+    overrides, rest = take_flags(arguments)
     options = parser.parse_args(rest)
     config = settings.load_config(options.config, overrides)
 

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from lreid_jax import files, settings
+from lreid_jax.errors import LreidError
 from lreid_jax.reporting import comparison, tables
-from lreid_jax.reporting.page import Examples, report_page
+from lreid_jax.reporting.comparison import Finished
+from lreid_jax.reporting.page import TITLE, Examples, report_page
 from lreid_jax.reporting.tables import Results
 
 FORMAT = 1
-FILE = "results.json"
-REPORT_FILES = ("table.md", "table.tex", "table.csv", "report.html")
+FILE, RECORD = "results.json", "run.json"  # Of a finished run, and of any.
+REPORT_FILES = ("report.html", "table.md", "table.tex", "table.csv")
 
 
 def read(workdir: Path) -> Results:
@@ -21,8 +23,17 @@ def read(workdir: Path) -> Results:
 
 def write(workdir: Path, results: Results) -> None:
     """`results.json` comes last, since it marks the run as finished."""
-    write_report(grouped([("", results)]), workdir)
+    write_report(grouped([Finished(results, workdir.name)]), workdir)
     files.write_json(workdir / FILE, results)
+
+
+def require_room_for_report(out: Path) -> None:
+    """A report may replace an earlier one, but none of the user's own files."""
+    page = out / REPORT_FILES[0]
+    files.require_writable(page)
+    taken = [name for name in REPORT_FILES if (out / name).exists()]
+    if taken and not (page.is_file() and TITLE.encode() in page.read_bytes()):
+        raise LreidError(f"{out} already holds another {taken[0]}; choose another folder")
 
 
 def write_report(
@@ -32,17 +43,17 @@ def write_report(
     table = comparison.comparison_table(rows)
     numbers = tables.comma_separated(comparison.numbers_table(rows))
     texts = (
+        report_page(groups, examples or {}),
         tables.markdown(table),
         tables.latex(table),
         numbers,
-        report_page(groups, examples or {}),
     )
     for name, text in zip(REPORT_FILES, texts, strict=True):
         files.write_bytes(out / name, text.encode(errors="replace"))
 
 
-def grouped(labelled: Sequence[tuple[str, Results]]) -> list[comparison.Group]:
-    return comparison.grouped(labelled, _published)
+def grouped(runs: Sequence[Finished]) -> list[comparison.Group]:
+    return comparison.grouped(runs, _published)
 
 
 def _published(results: Mapping[str, Any]) -> comparison.Published:

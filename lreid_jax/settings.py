@@ -1,7 +1,6 @@
 """Loading, overriding, checking and comparing configs."""
 
 import ast
-import collections
 import math
 import pkgutil
 import runpy
@@ -20,7 +19,6 @@ from lreid_jax.selection.schedules import SCHEDULES
 
 Flat = dict[str, Any]
 
-FLAG = "--config."
 # These change where things are or how fast they go, but no result.
 CIRCUMSTANCES = ("data_root", "checkpoint_seconds", "cache_mib", "embed_batch_size")
 # These change scores but not what is learned, so one trained model serves all their values.
@@ -116,37 +114,6 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
         changed.update_from_flattened_dict({key: _converted(key, value, current[key])})
     validate(changed)
     return changed.lock()
-
-
-def take_flags(arguments: Iterable[str]) -> tuple[dict[str, str], list[str]]:
-    """Separates each `--config.NAME=VALUE` from the other arguments. A list's flag may repeat."""
-    overrides: dict[str, str] = {}
-    rest = []
-    lists = {key for key, value in flatten(load_config()).items() if isinstance(value, list)}
-    remaining = iter(arguments)
-    for argument in remaining:
-        if not argument.startswith(FLAG):
-            rest.append(argument)
-            continue
-        key, equals, value = argument.removeprefix(FLAG).partition("=")
-        if not equals and (value := next(remaining, "--")).startswith("--"):
-            raise LreidError(f"{argument} needs a value, as in {argument}=VALUE")
-        overrides[key] = f"{overrides[key]},{value}" if key in overrides and key in lists else value
-    return overrides, rest
-
-
-def take_grid(flags: Iterable[str]) -> dict[str, list[Any]]:
-    """The values to try for each `NAME=A,B`. A list's flag gives one value, and may repeat."""
-    known = flatten(load_config())
-    grid: dict[str, list[Any]] = collections.defaultdict(list)
-    for flag in flags:
-        key, equals, text = flag.partition("=")
-        if not equals:
-            raise LreidError(f"--vary {flag} needs values, as in --vary {flag}=A,B")
-        if key not in known:
-            raise unknown_name("setting", key, known)
-        grid[key] += [text] if isinstance(known[key], list) else as_list(text)
-    return dict(grid)
 
 
 def as_list(value: str | Iterable[Any]) -> list[Any]:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from lreid_jax import buckets, files, hosts, results
 
-RECORD = "run.json"
 OUTPUTS = ("model", "checkpoints", "tensorboard", results.FILE, *results.REPORT_FILES)
 
 
@@ -28,6 +27,6 @@ def opened(workdir: str | Path) -> Iterator[Workspace]:
         yield Workspace(place, Path(place), lambda: None)
         return
     with tempfile.TemporaryDirectory() as folder:
-        copy = buckets.Copy(place, Path(folder), (RECORD, *OUTPUTS))
+        copy = buckets.Copy(place, Path(folder), (results.RECORD, *OUTPUTS))
         copy.download()
         yield Workspace(place, copy.folder, copy.upload if hosts.is_writer() else lambda: None)

@@ -74,8 +74,7 @@ def test_two_hosts_equal_one_and_outlive_a_sigterm_and_a_kill(tmp_path):
         workdir / "checkpoints/domain_2/images",
     )
     processes[1].kill()
-    processes[0].kill()
-    statuses(processes)
+    assert statuses(processes)[0] != 0
     assert statuses(two_hosts(workdir)) == [0, 0]
 
     resumed = results.read(workdir)

@@ -1,4 +1,4 @@
-"""On the real benchmarks under $LREID_DATA, with real weights. See docs/development.md."""
+"""On the real benchmarks under $LREID_DATA, with real weights. See docs/architecture.md."""
 
 import numpy as np
 import plain

@@ -1,6 +1,7 @@
 import pytest
 
 from lreid_jax import settings
+from lreid_jax.cli.flags import take_flags
 from lreid_jax.errors import LreidError
 
 
@@ -18,7 +19,7 @@ def test_the_practical_configs_use_steady(name):
     ],
 )
 def test_every_way_to_type_a_list_gives_the_list(arguments):
-    overrides, rest = settings.take_flags([*arguments, "--json"])
+    overrides, rest = take_flags([*arguments, "--json"])
     assert (settings.load_config("tiny", overrides).domains, rest) == (("a", "b"), ["--json"])
 
 

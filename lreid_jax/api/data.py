@@ -30,6 +30,7 @@ def prepare(site: PathLike, out: PathLike, *, overrides: Overrides = None) -> di
 def draw(out: str | Path, *, overrides: Overrides = None) -> list[str]:
     """Writes the sites of drawn pedestrians into a new folder, and returns their folders."""
     config = settings.load_config("default", overrides)
+    files.require_local(Path(out))
     if Path(out).exists() and files.visible_files(Path(out)):
         raise LreidError(f"{out} is not empty; choose a new folder")
     folders = [Path(out) / name.removeprefix("drawn_") for name in drawn.LOOKS]

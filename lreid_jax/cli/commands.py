@@ -238,7 +238,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def dispatch(arguments: Sequence[str]) -> int:
-    from lreid_jax.settings import take_flags
+    from lreid_jax.cli.flags import take_flags, take_grid
 
     overrides, rest = take_flags(arguments)
     options = vars(_parser().parse_args(rest))
@@ -246,6 +246,8 @@ def dispatch(arguments: Sequence[str]) -> int:
     for option, setting in SHORTHANDS.items():
         if (value := options.pop(option, None)) is not None:
             overrides[setting] = value
+    if "vary" in options:
+        options["vary"] = take_grid(options["vary"])
     if COMMANDS[name].takes_settings:
         options["overrides"] = overrides
     elif overrides:

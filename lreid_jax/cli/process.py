@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,6 +24,8 @@ def run_process(work: Callable[[], int]) -> int:
         return _failed(f"error: {error}", 1)
     except KeyboardInterrupt:
         return _failed("interrupted; the same command goes on from the last checkpoint", 130)
+    except Exception:
+        return _failed(traceback.format_exc().rstrip(), 1)
 
 
 def _failed(message: str, status: int) -> int:

@@ -66,6 +66,7 @@ def get_config() -> ConfigDict:
         keep=0.8,  # The share of its way from that start that a new adapter keeps.
         whitening=0.1,  # From 0, none, towards 1, full.
         whitening_images=1024,
+        halves=0.7,  # The weight of patch tokens in an unknown site's embedding.
         recognition=dict(block=3, statistics_images=1024, probe_images=128),
     )
     config.adalreid = dict(

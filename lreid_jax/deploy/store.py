@@ -55,7 +55,10 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 
 def _upgrade_format_1(content: dict[str, Any]) -> None:
-    content["settings"][f"{content['settings']['method']}.native_input"] = False
+    content["settings"] |= {
+        "steady": {"steady.native_input": False, "steady.halves": 0.0},
+        "adalreid": {"adalreid.native_input": False},
+    }[content["settings"]["method"]]
     for facts in (site["facts"] for site in content["sites"]):
         facts["benchmarks"] = [name for name in [facts.pop("benchmark")] if name]
         facts["fingerprints"] = [facts.pop("fingerprint")]

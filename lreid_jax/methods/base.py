@@ -74,7 +74,7 @@ class Encoder(NamedTuple):
     """A merged model. An image's vector is `projection @ (final - centre)` at unit length."""
 
     tower: Backbone
-    params: PyTree  # "tower", "centre" and "projection".
+    params: PyTree  # "tower", "centre" and "projection"; no learned site's has "halves" too.
 
 
 class Method(abc.ABC):

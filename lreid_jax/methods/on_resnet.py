@@ -16,7 +16,7 @@ from lreid_jax.methods.one_network import OneNetwork, network_lesson, stored_net
 from lreid_jax.models.batch_norm import NORM_EPSILON
 from lreid_jax.models.precision import cast_kernels, product_dtype
 from lreid_jax.models.resnet import ResNet
-from lreid_jax.models.resnet_weights import RESNET, read_resnet
+from lreid_jax.models.resnet_weights import RESNET, architecture, read_resnet
 from lreid_jax.training.composed import NECK, ComposedObjective, Term
 
 MOMENTS = ("mean", "variance")
@@ -82,8 +82,8 @@ class ResNetMethod(OneNetwork):
         self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
     ) -> Encoder:
         """The embedding is the output of the newest neck."""
-        resnet = self._pretrained[0].clone(dtype=dtype or self._pretrained[0].dtype)
         network = stored_network(learned) if mixture else self._first_network()
+        resnet = architecture(network["backbone"], dtype or product_dtype(self.config.precision))
         running = network["running"]
         tower = {name: unit | running[name] for name, unit in network["backbone"].items()}
         newest_scale = network["heads"]["scales"][0] if mixture else 1

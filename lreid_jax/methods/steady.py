@@ -1,6 +1,7 @@
 """`steady`: each site keeps the model it was learned with, so nothing is ever forgotten.
 
-A recognised site gets its own adapter alone, and an unknown one the average of all.
+A recognised site gets its own adapter alone, and an unknown one the average of all, with
+patch tokens added to its embedding, since they carry over better to new cameras.
 """
 
 import functools
@@ -16,10 +17,10 @@ from lreid_jax.data.images import Images
 from lreid_jax.data.site import Site
 from lreid_jax.errors import LreidError
 from lreid_jax.methods.adapters import AdapterMethod, stored_adapter
-from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route, Task
+from lreid_jax.methods.base import Encoder, LearnedSite, Lesson, Mixture, Route, Task
 from lreid_jax.methods.image_stage import IMAGE_STAGE, image_stage
 from lreid_jax.models import lora
-from lreid_jax.models.features import Final, MeanPatch, unit
+from lreid_jax.models.features import FinalAndHalves, MeanPatch, unit
 from lreid_jax.selection import recognition
 from lreid_jax.selection.recognition import Recogniser, Signature
 from lreid_jax.training.proxies import ProxyObjective
@@ -30,7 +31,12 @@ IMAGES_PER_WHITENED_PERSON = 5
 
 
 class Steady(AdapterMethod):
-    fixed_settings = ("steady.native_input", "steady.lora.", "steady.recognition.block")
+    fixed_settings = (
+        "steady.native_input",
+        "steady.halves",
+        "steady.lora.",
+        "steady.recognition.block",
+    )
 
     def prepare(self) -> None:
         blocks, _ = self.clip.image_tower.blocks, self.clip.image_params
@@ -85,12 +91,17 @@ class Steady(AdapterMethod):
     ) -> tuple[np.ndarray, np.ndarray]:
         if not mixture:
             return super().head(mixture, learned)
-        heads = [site.read("head.") for site in learned if site.name in mixture]
-        centre, projection = (
-            np.mean([head[f"head.{part}"] for head in heads], axis=0)
-            for part in ("centre", "projection")
-        )
-        return centre, projection
+        head = _mean_head("head", mixture, learned)
+        return head["centre"], head["projection"]
+
+    def encoder(
+        self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
+    ) -> Encoder:
+        tower, params = super().encoder(mixture, learned, dtype)
+        if len(mixture) > 1 and self.own.halves:
+            params["halves"] = _mean_head("halves", mixture, learned)
+            params["halves"]["weight"] = np.float32(self.own.halves)
+        return Encoder(tower, params)
 
     @functools.cached_property
     def _plain(self) -> PyTree:
@@ -130,11 +141,11 @@ class Steady(AdapterMethod):
     def _tokens(
         self, site: Site, people: Sequence[np.ndarray], adapter: lora.Adapter
     ) -> list[np.ndarray]:
-        """Each person's final class tokens under `adapter`."""
+        """Each person's `FinalAndHalves` under `adapter`."""
         images = site.images.take(site.train[np.concatenate(people)])
         params = self.merged([adapter], [[1.0] * self.clip.image_tower.blocks])
         tokens = self.features(
-            Final(self.clip.image_tower), params, images, f"{site.name}: features"
+            FinalAndHalves(self.clip.image_tower), params, images, f"{site.name}: features"
         )
         return np.split(tokens, np.cumsum([len(rows) for rows in people])[:-1])
 
@@ -144,7 +155,7 @@ class Steady(AdapterMethod):
         people = [
             rng.permutation(rows)[:IMAGES_PER_PROXY] for rows in sampling.rows_by_label(site.labels)
         ]
-        tokens = self._tokens(site, people, adapter)
+        tokens = [own[:, 0] for own in self._tokens(site, people, adapter)]
         everyone = np.concatenate(tokens)
         means = np.stack([own.mean(axis=0) for own in tokens])
         return np.asarray(unit((means - everyone.mean(axis=0)) / (everyone.std(axis=0) + 1e-6)))
@@ -160,15 +171,26 @@ class Steady(AdapterMethod):
         images_so_far = np.cumsum([len(rows) for rows in people])
         within_limit = np.searchsorted(images_so_far, self.own.whitening_images) + 1
         tokens = self._tokens(site, people[:within_limit], adapter)
-        residuals = np.concatenate([own - own.mean(axis=0) for own in tokens])
-        values, vectors = np.linalg.eigh(
-            recognition.shrunk(residuals.T @ residuals, 1 - self.own.whitening)
-        )
-        projection = vectors * np.sqrt(values.mean() / values) @ vectors.T
-        return {
-            "head.centre": np.concatenate(tokens).mean(axis=0),
-            "head.projection": projection.astype(np.float32),
-        }
+        arrays = {}
+        parts: dict[str, int | slice] = {"head": 0, "halves": slice(1, None)}
+        for name, part in parts.items():
+            residuals = np.concatenate([own[:, part] - own[:, part].mean(axis=0) for own in tokens])
+            residuals = residuals.reshape(-1, residuals.shape[-1])
+            values, vectors = np.linalg.eigh(
+                recognition.shrunk(residuals.T @ residuals, 1 - self.own.whitening)
+            )
+            projection = vectors * np.sqrt(values.mean() / values) @ vectors.T
+            arrays[f"{name}.centre"] = np.concatenate(tokens)[:, part].mean(axis=0)
+            arrays[f"{name}.projection"] = projection.astype(np.float32)
+        return arrays
+
+
+def _mean_head(name: str, mixture: Mixture, learned: Sequence[LearnedSite]) -> PyTree:
+    heads = [site.read(f"{name}.") for site in learned if site.name in mixture]
+    return {
+        part: np.mean([head[f"{name}.{part}"] for head in heads], axis=0)
+        for part in ("centre", "projection")
+    }
 
 
 def stored_signature(site: LearnedSite) -> Signature:

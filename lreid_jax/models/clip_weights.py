@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -12,8 +11,6 @@ from jaxtyping import PyTree
 from lreid_jax.errors import LreidError, first_line
 from lreid_jax.models.clip import PROMPT, PROMPT_LENGTH, ImageTower, TextTower
 from lreid_jax.models.weights import RANDOM, Network, Weights
-
-Tensors = Mapping[str, np.ndarray]
 
 HEAD_WIDTH = 64  # In every OpenAI CLIP.
 PRETRAINING_MEAN = np.array([0.48145466, 0.4578275, 0.40821073], np.float32)

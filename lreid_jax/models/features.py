@@ -53,12 +53,35 @@ class MeanPatch:
 
 
 @dataclasses.dataclass(frozen=True)
+class FinalAndHalves:
+    """The final class token, then the mean patch token of the upper and of the lower half."""
+
+    tower: ImageTower
+
+    def __call__(self, params: PyTree, pixels: Array) -> Float[Array, "batch 3 width"]:
+        features, tokens = self.tower.run(params, self.tower.preprocessing.normalise(pixels))
+        # From before the last block, which computes only the class token.
+        patches = jax.nn.standardize(tokens[-1][:, 1:])
+        half = -(-patches.shape[1] // 2)
+        upper, lower = patches[:, :half].mean(axis=1), patches[:, -half:].mean(axis=1)
+        return jnp.stack([features.final, upper, lower], axis=1)
+
+
+def _whitened(head: PyTree, x: Array) -> Float[Array, "batch dimensions"]:
+    return unit(linear(x - head["centre"], head["projection"], "float32").reshape(len(x), -1))
+
+
+@dataclasses.dataclass(frozen=True)
 class Embedding:
     tower: Backbone
 
     def __call__(self, params: PyTree, pixels: Array) -> Float[Array, "batch dimensions"]:
-        return self.of_normalised(params, self.tower.preprocessing.normalise(pixels))
+        if "halves" not in params:
+            return self.of_normalised(params, self.tower.preprocessing.normalise(pixels))
+        assert isinstance(self.tower, ImageTower)
+        parts, head = FinalAndHalves(self.tower)(params["tower"], pixels), params["halves"]
+        whole, halves = _whitened(params, parts[:, 0]), _whitened(head, parts[:, 1:])
+        return unit(jnp.concatenate([whole, head["weight"] * halves], axis=1))
 
     def of_normalised(self, params: PyTree, images: Array) -> Float[Array, "batch dimensions"]:
-        final = self.tower.final(params["tower"], images)
-        return unit(linear(final - params["centre"], params["projection"], "float32"))
+        return _whitened(params, self.tower.final(params["tower"], images))

@@ -1,5 +1,6 @@
 """ResNet checkpoints in the torchvision and the transformers layout, as parameters of ours."""
 
+import collections
 import itertools
 from collections.abc import Callable
 
@@ -62,6 +63,12 @@ def read_resnet(weights: Weights, dtype: str) -> tuple[ResNet, PyTree]:
         params[name] = {ours: read(f"{norm}.{theirs}") for ours, theirs in NORM_PARTS.items()}
         params[name]["kernel"] = kernel
     return network, params
+
+
+def architecture(params: PyTree, dtype: str) -> ResNet:
+    """The network that these parameters of ours belong to."""
+    stages = collections.Counter(name[0] for name in params if name.endswith("_1"))
+    return ResNet(len(params["stem"]["kernel"]), tuple(stages[x] for x in sorted(stages)), dtype)
 
 
 def draw_resnet(stem_width: int = 8) -> dict[str, np.ndarray]:

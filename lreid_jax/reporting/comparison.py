@@ -1,16 +1,18 @@
 """Runs side by side, with the mean and standard deviation over seeds."""
 
+import collections
 import dataclasses
 import json
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lreid_jax.reporting.tables import Results, Table
 
 Published = Mapping[str, tuple[float, ...]]
 Row = dict[str, Any]
 
+MOST_SETTINGS_IN_LABEL = 3
 METRICS = {"mAP": "mAP", "rank1": "rank-1"}
 COLUMNS = {
     **{
@@ -83,29 +85,46 @@ def _fingerprints(run: Results) -> dict[str, str]:
     return {name: site["fingerprint"] for name, site in run["data"].items()}
 
 
-def grouped(
-    labelled: Sequence[tuple[str, Results]], published: Callable[[Results], Published]
-) -> list[Group]:
+class Finished(NamedTuple):
+    results: Results
+    folder: str
+    label: str = ""  # Of its row in a config's table.
+
+
+def grouped(runs: Sequence[Finished], published: Callable[[Results], Published]) -> list[Group]:
     """A run that repeats another's settings, data and seed counts once."""
-    found: dict[str, tuple[str, dict[str, Any], dict[int, Results]]] = {}
-    for label, run in labelled:
-        facts = {key: value for key, value in run["settings"].items() if key != "seed"}
-        facts |= {f"data of {name}": value for name, value in _fingerprints(run).items()}
-        _, _, by_seed = found.setdefault(json.dumps(facts, sort_keys=True), (label, facts, {}))
-        by_seed.setdefault(run["settings"]["seed"], run)
-    groups = []
-    for label, facts, by_seed in found.values():
-        rivals = [other for other_label, other, _ in found.values() if other_label == label]
+    found: dict[str, dict[int, Finished]] = {}
+    for run in runs:
+        by_seed = found.setdefault(json.dumps(_facts(run.results), sort_keys=True), {})
+        by_seed.setdefault(run.results["settings"]["seed"], run)
+    members = [[by_seed[seed] for seed in sorted(by_seed)] for by_seed in found.values()]
+    values: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
+    for first, *_ in members:
+        for key, value in _facts(first.results).items():
+            values[first.label, key].add(value)
+
+    def label(run: Finished) -> str:
         changed = [
-            f"{key}={','.join(map(str, value)) if isinstance(value, list) else value}"
-            for key, value in facts.items()
-            if key != "method" and any(other.get(key, value) != value for other in rivals)
+            f"{key}={value}"
+            for key, value in _facts(run.results).items()
+            if key != "method" and len(values[run.label, key]) > 1
         ]
-        runs = [by_seed[seed] for seed in sorted(by_seed)]
-        groups.append(
-            Group(" ".join([label or facts["method"], *changed]), runs, published(runs[0]))
-        )
-    return groups
+        detail = changed if len(changed) <= MOST_SETTINGS_IN_LABEL else [f"in {run.folder}"]
+        return " ".join([run.label or run.results["method"], *detail])
+
+    return [
+        Group(label(own[0]), [run.results for run in own], published(own[0].results))
+        for own in members
+    ]
+
+
+def _facts(run: Results) -> dict[str, str]:
+    """All but the seed that can make two runs differ."""
+    return {
+        key: ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        for key, value in run["settings"].items()
+        if key != "seed"
+    } | {f"data of {name}": value for name, value in _fingerprints(run).items()}
 
 
 def spread_text(value: Mapping[str, Any] | None) -> str:

@@ -21,7 +21,7 @@ summary { font-size: 1.2rem; font-weight: 600; cursor: pointer; margin-top: 1rem
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .6rem; border-bottom: 1px solid #ccc; text-align: right }
 th:first-child, td:first-child, .words th, .words td { text-align: left }
-td { white-space: nowrap }
+td { white-space: nowrap } .words td { white-space: normal; overflow-wrap: anywhere }
 .charts { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(18rem, 1fr)) }
 figure { margin: 0 } figcaption { font-weight: 600 }
 .legend { margin: 0; font-size: .85rem } .legend span { display: inline-block; margin-right: .6rem }
@@ -30,6 +30,7 @@ figure { margin: 0 } figcaption { font-weight: 600 }
 .query { background: #555; margin-right: 8px } .right { background: #007a59 }
 .wrong { background: #b84a00 }
 """
+TITLE = "<title>lreid_jax report</title>"
 SITES_LEARNED = "domains learned"
 
 
@@ -47,10 +48,10 @@ def report_page(groups: Sequence[Group], examples: Examples) -> str:
     parts = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>lreid_jax report</title>\n<style>{STYLE}</style>",
+        f"{TITLE}\n<style>{STYLE}</style>",
         "<h1>Lifelong re-identification</h1>",
         _table(comparison.comparison_table(rows)),
-        *_paragraphs([*comparison.comparison_remarks(rows), f"AP is the {AP_RULE}."]),
+        *_paragraphs([" ".join([*comparison.comparison_remarks(rows), f"AP is the {AP_RULE}."])]),
         _table(comparison.sets_table(rows)),
         _charts(
             line_chart(
@@ -107,12 +108,15 @@ def _details(run: Results) -> Iterator[str]:
 
 def _training_charts(run: Results) -> Iterator[str]:
     charts: dict[str, dict[str, Line]] = {}
-    for site, stages in run.get("training", {}).items():
+    training = run.get("training", {})
+    for site, stages in training.items():
         for stage, record in stages.items():
             for name, values in record["curves"].items():
                 stride = record["steps"] / len(values)
                 line = [(stride * count, value) for count, value in enumerate(values, start=1)]
-                charts.setdefault(f"{stage.capitalize()}: {name}", {})[site] = line
+                charts.setdefault(f"{stage.capitalize()}: {name}", dict.fromkeys(training, ()))[
+                    site
+                ] = line
     return (line_chart(title, "step", lines) for title, lines in charts.items())
 
 

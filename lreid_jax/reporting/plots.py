@@ -35,9 +35,8 @@ def round_ticks(values: Sequence[float], least_step: float = 1e-12) -> list[floa
 
 
 def line_chart(title: str, x_title: str, lines: Mapping[str, Line]) -> str:
-    """x counts whole things. A chart without points is left out."""
-    lines = {label: line for label, line in lines.items() if line}
-    if not lines:
+    """x counts whole things. An empty line only keeps its colour from the others."""
+    if not any(lines.values()):
         return ""
     xs, ys = zip(*(point for line in lines.values() for point in line), strict=True)
     x, y = (
@@ -55,6 +54,8 @@ def line_chart(title: str, x_title: str, lines: Mapping[str, Line]) -> str:
     marks.append(f'<text x="{(x.start + x.end) / 2}" y="{HEIGHT - 5}">{escape(x_title)}</text>')
     legend = []
     for index, (label, line) in enumerate(lines.items()):
+        if not line:
+            continue
         dash, colour = DASHES[index // len(COLOURS) % len(DASHES)], COLOURS[index % len(COLOURS)]
         pen = f'stroke="{colour}" stroke-width="2" stroke-dasharray="{dash}" fill="none"'
         points = [(x.place(a), y.place(b)) for a, b in line]

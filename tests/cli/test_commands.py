@@ -240,7 +240,7 @@ def test_a_model_of_format_1_opens_with_its_own_input_form(drawn, tmp_path):
     lreid_jax.learn(tmp_path, drawn / "mall", "mall", config="tiny", overrides=overrides)
     expected = lreid_jax.evaluate(tmp_path, drawn / "mall")
     stored = json.loads((tmp_path / "model.json").read_text()) | {"format": 1}
-    del stored["settings"]["steady.native_input"]
+    del stored["settings"]["steady.native_input"], stored["settings"]["steady.halves"]
     facts = stored["sites"][0]["facts"]
     stored["sites"][0]["facts"] = {key: facts[key] for key in ("people", "images", "steps")} | {
         "benchmark": None,
@@ -252,6 +252,7 @@ def test_a_model_of_format_1_opens_with_its_own_input_form(drawn, tmp_path):
     assert lreid_jax.evaluate(tmp_path, drawn / "mall") == expected
     lreid_jax.learn(tmp_path, drawn / "night", "night", overrides={"max_steps": 1})
     assert lreid_jax.evaluate(tmp_path, drawn / "mall") == expected
+    assert lreid_jax.embed(tmp_path, drawn / "station/query").embeddings.shape == (16, 128)
 
 
 def test_a_gallery_is_extended_and_searched_in_its_own_space(lreid, model, drawn, tmp_path):

@@ -2,11 +2,10 @@
 
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
-from helpers import SHORT, contents, flags, run_process, tiny, untimed
+from helpers import LREID, SHORT, contents, flags, run_process, tiny, untimed
 
 import lreid_jax
 from lreid_jax import results
@@ -71,9 +70,8 @@ def test_it_resumes_bit_identically_and_its_domains_share_compilations(
 @pytest.fixture(scope="module")
 def on_eight_devices(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("eight")
-    script = "from lreid_jax.cli.commands import main; main()"
     arguments = ["sweep", "--config=tiny", "--workdir", workdir, "--methods=all", *flags(BRIEF)]
-    run_process(sys.executable, "-c", script, *arguments, devices=8, check=True)
+    run_process(*LREID, *arguments, devices=8, check=True)
     return {
         run["method"]: run
         for run in (json.loads(x.read_text()) for x in workdir.glob("*/results.json"))

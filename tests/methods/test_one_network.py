@@ -147,6 +147,12 @@ def test_clipreid_tunes_the_whole_tower_and_its_biases_twice_as_fast(drawn, tmp_
     assert np.abs(after["positions"] - before["positions"]).max() > 0
 
 
+def test_a_tuned_resnet_embeds_without_its_pretrained_weights(copy_of, drawn):
+    model = copy_of("sft")
+    (model / "resnet.safetensors").unlink()
+    assert lreid_jax.embed(model, drawn / "mall/query").embeddings.shape == (16, 256)
+
+
 def test_joint_training_takes_no_later_site(copy_of, drawn):
     with pytest.raises(LreidError, match="all its sites at once"):
         lreid_jax.learn(copy_of("joint"), drawn / "station", "station")

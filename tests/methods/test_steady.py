@@ -2,7 +2,9 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import contents
+from helpers import contents, unit
+from PIL import Image
+from scipy.stats import zscore
 
 import lreid_jax
 from lreid_jax.errors import LreidError
@@ -43,6 +45,27 @@ def test_an_unknown_site_gets_the_average_of_all_adapters(model, drawn):
     np.testing.assert_allclose(
         merged - plain, opened.method.scale * np.mean(products, axis=0).T, atol=1e-6
     )
+
+
+def test_an_unknown_sites_embedding_adds_the_whitened_halves(model, drawn):
+    opened = lreid_jax.Model.open(model)
+    names, vectors, space = lreid_jax.embed(opened, drawn / "station/query")
+    pixels = np.stack([Image.open(x).resize((16, 32), Image.Resampling.BILINEAR) for x in names])
+    params = opened.method.tower_params(space.mixture, opened.learned)
+    features, tokens = opened.method.clip.image_tower.run(params, pixels / 127.5 - 1)
+    patches = zscore(np.asarray(tokens[-1][:, 1:]), axis=2)
+
+    def whitened(head, x):
+        centre, projection = (
+            np.mean([site.read(head)[f"{head}.{part}"] for site in opened.learned], axis=0)
+            for part in ("centre", "projection")
+        )
+        return unit(((x - centre) @ projection.T).reshape(16, -1))
+
+    halves = whitened("halves", patches.reshape(16, 2, 4, 128).mean(axis=2))
+    expected = unit(np.hstack([whitened("head", np.asarray(features.final)), 0.7 * halves]))
+    np.testing.assert_allclose(vectors, expected, atol=1e-4)
+    assert lreid_jax.embed(opened, drawn / "mall/query").embeddings.shape == (16, 128)
 
 
 def products(model):

@@ -1,4 +1,4 @@
-"""Real weights against transformers, peft and timm, in float32. See docs/development.md."""
+"""Real weights against transformers, peft and timm, in float32. See docs/architecture.md."""
 
 import shutil
 from pathlib import Path

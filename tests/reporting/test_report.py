@@ -92,6 +92,9 @@ def test_a_report_needs_finished_runs_and_overwrites_no_runs_own(finished, tmp_p
         lreid_jax.report(tmp_path)
     with pytest.raises(LreidError, match="its own report"):
         lreid_jax.report([finished("sft"), finished("lwf")], out=finished("sft"))
+    (tmp_path / "table.csv").write_text("mine")
+    with pytest.raises(LreidError, match="already holds another table"):
+        lreid_jax.report(finished("sft"), out=tmp_path)
     script = (
         f"import lreid_jax, sys; lreid_jax.report({str(finished('sft'))!r}); sys.exit('jax' in "
         "sys.modules)"

@@ -7,6 +7,7 @@ from helpers import SHORT, contents, flags, tiny
 
 import lreid_jax
 from lreid_jax import lifelong, results, settings
+from lreid_jax.cli.flags import take_grid
 from lreid_jax.data import orders
 from lreid_jax.data.benchmarks import BENCHMARKS
 from lreid_jax.errors import LreidError
@@ -135,5 +136,10 @@ def test_a_wrong_sweep_is_refused_before_any_run(lreid, tmp_path, arguments, cau
 
 
 def test_each_flag_of_a_list_is_one_value():
-    grid = settings.take_grid(["steady.lora.targets=q,v", "steady.lora.targets=k", "pad=1, 2"])
+    grid = take_grid(["steady.lora.targets=q,v", "steady.lora.targets=k", "pad=1, 2"])
     assert grid == {"steady.lora.targets": ["q,v", "k"], "pad": ["1", "2"]}
+
+
+def test_choosing_what_a_table_varies_leaves_its_labels_out(tmp_path):
+    (row,) = lreid_jax.sweep("adalreid_order1", tmp_path, overrides=SHRUNK | {"method": "clipreid"})
+    assert row["label"] == "clipreid"
