@@ -78,7 +78,7 @@ def _plan(
     grid: Mapping[str, Sequence[Any]],
     overrides: Mapping[str, Any],
 ) -> dict[str, tuple[str, ConfigDict]]:
-    """Every run's label and checked config, by folder. Seeds change slowest, so all rows get one first."""
+    """Each run's label and config by folder. All rows get a seed before any gets two."""
     if both := sorted({*grid} & {*overrides}):
         raise LreidError(f"{some(both)} is both set and varied; leave one out")
     if empty := [key for key, values in grid.items() if not len(values)]:
