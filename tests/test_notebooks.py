@@ -11,9 +11,9 @@ TINY = f"CONFIG, WORKDIR, OVERRIDES = 'tiny', 'table', {SHORT}"
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
-        ("1_first_run", "last block"),
+        ("1_first_run", "first block"),
         ("2_your_own_site", "image/png"),
-        ("3_a_papers_table", "unseen mAP"),
+        ("3_a_papers_table", "steady: seen mAP"),
     ],
 )
 def test_a_notebook_runs_at_tiny_size_and_then_again(tmp_path, monkeypatch, name, shown):

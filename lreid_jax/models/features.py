@@ -68,7 +68,7 @@ class FinalAndHalves:
 
 
 def _whitened(head: PyTree, x: Array) -> Float[Array, "batch dimensions"]:
-    return unit(linear(x - head["centre"], head["projection"], "float32").reshape(len(x), -1))
+    return unit(linear(x - head["centre"], head["projection"], "float32").reshape(x.shape[0], -1))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -175,8 +175,8 @@ def test_an_interrupted_learn_changes_nothing_and_resumes(
         checkpoints.save,
     )
 
-    def interrupting(folder, step, state):
-        save(folder, step, state)
+    def interrupting(folder, step, *state):
+        save(folder, step, *state)
         if step == 3:
             raise KeyboardInterrupt
 

@@ -9,12 +9,10 @@ from lreid_jax import devices
 from lreid_jax.data.augmentation import Augmentation
 from lreid_jax.models import lora
 from lreid_jax.models.clip_weights import CLIP, Clip
-from lreid_jax.models.graph import new_graph
 from lreid_jax.models.resnet_weights import RESNET, read_resnet
 from lreid_jax.models.weights import load_weights
 from lreid_jax.training import clip_reid
 from lreid_jax.training.composed import ComposedObjective
-from lreid_jax.training.knowledge import Plasticity, Stability
 from lreid_jax.training.proxies import ProxyObjective
 from lreid_jax.training.step import terms_and_gradients
 from lreid_jax.training.terms import Distillation, Identity
@@ -47,15 +45,13 @@ student, teacher = (
             name: {k: x[k] for k in ("kernel", "scale", "bias")} for name, x in units.items()
         },
         "heads": {"classifier": rng.normal(0, 0.1, (8, 256)), "scales": np.ones((2, 256))},
-        "graph": new_graph(4, 256, "code", rng),
     }
     for _ in range(2)
 )
-terms = Identity(), Distillation(1, 2), Plasticity(1, "code", 4, True), Stability(1, "code")
 cases = [
     # Batch norms must leave out the rows that pad twelve images to sixteen.
     (
-        ComposedObjective(resnet, augment, terms),
+        ComposedObjective(resnet, augment, (Identity(), Distillation(1, 2))),
         student,
         {"teacher": teacher, "classes": 4, "all_classes": 8, "neck_of": np.arange(8) // 4},
         jax.tree.map(lambda x: x[:12], images | {"real": np.ones(16, np.float32)}),
