@@ -17,7 +17,7 @@ Features = Float[np.ndarray, "images features"]
 SHRINKAGE = 0.1
 SINGLE_QUANTILE, SINGLE_MARGIN = 0.99, 1.25
 # How far the mean of many images may drift, as a share of one image's typical squared distance.
-# Single cameras of held-out people drifted by up to 0.13, other sites by at least 0.31.
+# It lies between the drift of single cameras of held-out people and that of other sites.
 DRIFT = 0.2
 MAX_CONFUSION = 0.1
 
