@@ -7,7 +7,7 @@ lreid sweep --config crl_10step --workdir runs/crl_10step --config.data_root=DAT
 
 from ml_collections import ConfigDict
 
-from lreid_jax.configs import Variant, aka_order1
+from lreid_jax.configs import Variant, crl_5step
 
 VARIANTS = {
     "SFT": Variant({"method": "sft"}, {"unseen": (31.7, 40.3)}),
@@ -23,9 +23,7 @@ VARIANTS = {
 
 
 def get_config() -> ConfigDict:
-    config = aka_order1.get_config()
-    config.domains, config.unseen = ("crl_10step",), ("crl_reid",)
-    config.unseen_score = "averaged"
-    config.subset.train_people = 0
+    config = crl_5step.get_config()
+    config.domains = ("crl_10step",)
     config.epoch_steps = 75
     return config

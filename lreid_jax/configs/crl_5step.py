@@ -27,5 +27,4 @@ def get_config() -> ConfigDict:
     config.domains, config.unseen = ("crl_5step",), ("crl_reid",)
     config.unseen_score = "averaged"
     config.subset.train_people = 0
-    config.epoch_steps = 150
     return config

@@ -42,12 +42,13 @@ def read_resnet(weights: Weights, dtype: str) -> tuple[ResNet, PyTree]:
     layout: Layout = _torchvision if "conv1.weight" in names else _transformers
 
     def read(name: str, *shape: int) -> np.ndarray:
-        if name not in names or (shape and weights.tensors[name].shape != shape):
+        tensor = weights.tensors.get(name)
+        if tensor is None or (shape and tensor.shape != shape):
             raise LreidError(
                 f"{weights.pin.source} has no fitting tensor {name}; resnet must name a ResNet "
                 "with bottlenecks, such as ResNet-50, in the layout of timm or of transformers"
             )
-        return weights.tensors[name]
+        return tensor
 
     def depth(stage: int) -> int:
         return next(
