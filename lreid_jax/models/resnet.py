@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from lreid_jax.models.batch_norm import NORM_EPSILON, standardise
+from lreid_jax.models.batch_norm import NORM_EPSILON, batch_norm
 from lreid_jax.models.pixels import IMAGENET, Preprocessing
 from lreid_jax.models.precision import accuracy, linear
 
@@ -33,20 +33,43 @@ class Bottleneck(NamedTuple):
     shortcut: Unit | None
 
 
-def _windows(x: Array, size: int, stride: int) -> list[Array]:
-    """For each place in a centred window, the zero-padded pixels that fall on it."""
-    (_, height, width, _), half = x.shape, size // 2
-    padded = jnp.pad(x, ((0, 0), (half, half), (half, half), (0, 0)))
-    return [
-        jax.lax.slice(
-            padded,
-            (0, row, column, 0),
-            (x.shape[0], row + height, column + width, x.shape[3]),
-            (1, stride, stride, 1),
-        )
-        for row in range(size)
-        for column in range(size)
-    ]
+def _shifts(x: Array, size: int, stride: int, axis: int) -> list[Array]:
+    """For each place in a centred window along `axis`, the zero-padded pixels that fall on it."""
+    outputs, half = -(-x.shape[axis] // stride), size // 2
+    groups, padding = outputs + (size - 1) // stride, [(0, 0)] * x.ndim
+    padding[axis] = half, groups * stride - half - x.shape[axis]
+    # The stride becomes an axis, since the gradient of a strided slice is slow.
+    grouped = jnp.pad(x, padding).reshape(*x.shape[:axis], groups, stride, *x.shape[axis + 1 :])
+    leading = (slice(None),) * axis
+    places = (divmod(place, stride) for place in range(size))
+    return [grouped[*leading, start : start + outputs, phase] for start, phase in places]
+
+
+def _max_pool(x: Array) -> Array:
+    """After a ReLU, padding with zeros changes no maximum."""
+    for axis in (1, 2):
+        x = functools.reduce(jnp.maximum, _shifts(x, POOL_SIZE, POOL_STRIDE, axis))
+        x = jax.lax.optimization_barrier(x)
+    return x
+
+
+def _patches(x: Array, size: int, stride: int) -> Array:
+    rows = _shifts(x, size, stride, 1)
+    return jnp.concatenate([y for row in rows for y in _shifts(row, size, stride, 2)], axis=-1)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _rounded_patches(x: Array, size: int, stride: int) -> Array:
+    """Rounded to bfloat16 before they are copied, and as bits, or XLA would widen them again."""
+    bits = _patches(x.astype(jnp.bfloat16).view(jnp.uint16), size, stride)
+    return bits.view(jnp.bfloat16).astype(x.dtype)
+
+
+@_rounded_patches.defjvp
+def _rounded_patches_jvp(
+    size: int, stride: int, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    return _rounded_patches(*primals, size, stride), _patches(*tangents, size, stride)
 
 
 def convolve(
@@ -58,8 +81,8 @@ def convolve(
     size, on_cpu = kernel.shape[1], jax.default_backend() == "cpu"
     if size == 1 or (size == 3 and on_cpu):
         # XLA's CPU convolutions run at a fraction of the speed of its products.
-        patches = jnp.concatenate(_windows(x, size, stride), axis=-1)
-        return linear(patches, kernel.reshape(len(kernel), -1), dtype)
+        cut = _rounded_patches if size > 1 and dtype == "bfloat16" else _patches
+        return linear(cut(x, size, stride), kernel.reshape(len(kernel), -1), dtype)
     dtype = "float32" if on_cpu else dtype
     return jax.lax.conv_general_dilated(
         x.astype(dtype),
@@ -69,6 +92,18 @@ def convolve(
         dimension_numbers=("NHWC", "OHWI", "NHWC"),
         precision=accuracy(dtype),
     ).astype(jnp.float32)
+
+
+@jax.custom_jvp
+def _stored_relu(x: Array) -> Array:
+    """Without the barrier, XLA recomputes the sum of all earlier blocks wherever it is needed."""
+    return jnp.asarray(jax.lax.optimization_barrier(jnp.maximum(x, 0)))
+
+
+@_stored_relu.defjvp
+def _stored_relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    y = _stored_relu(*primals)
+    return y, jnp.where(y > 0, tangents[0], 0)
 
 
 class ConvNorm(nn.Module):
@@ -82,16 +117,16 @@ class ConvNorm(nn.Module):
         x = convolve(
             x, self.param("kernel", init, (outputs, size, size, inputs)), stride, self.dtype
         )
+        scale = self.param("scale", nn.initializers.ones, (outputs,))
+        bias = self.param("bias", nn.initializers.zeros, (outputs,))
         if real is None:
             mean = self.param("mean", nn.initializers.zeros, (outputs,))
             variance = self.param("variance", nn.initializers.ones, (outputs,))
-            x = (x - mean) * jax.lax.rsqrt(variance + NORM_EPSILON)
-        else:
-            x, moments = standardise(x, real)
-            for name, value in moments.items():
-                self.put_variable("moments", name, value)
-        scale = self.param("scale", nn.initializers.ones, (outputs,))
-        return x * scale + self.param("bias", nn.initializers.zeros, (outputs,))
+            return (x - mean) * jax.lax.rsqrt(variance + NORM_EPSILON) * scale + bias
+        x, moments = batch_norm(x, real, scale, bias, self.dtype == "float32")
+        for name, value in moments.items():
+            self.put_variable("moments", name, value)
+        return x
 
 
 class ResNet(nn.Module):
@@ -139,12 +174,10 @@ class ResNet(nn.Module):
         def layer(unit: Unit, x: Array) -> Array:
             return ConvNorm(unit, self.dtype, name=unit.name)(x, real)
 
-        # After the ReLU, padding with zeros changes no maximum.
-        x = jax.nn.relu(layer(self.stem, images))
-        x = functools.reduce(jnp.maximum, _windows(x, POOL_SIZE, POOL_STRIDE))
+        x = _max_pool(_stored_relu(layer(self.stem, images)))
         for (narrow, spatial, widen), shortcut in self.bottlenecks():
             y = layer(widen, jax.nn.relu(layer(spatial, jax.nn.relu(layer(narrow, x)))))
-            x = jax.nn.relu(y + (layer(shortcut, x) if shortcut else x))
+            x = _stored_relu(y + (layer(shortcut, x) if shortcut else x))
         return x.mean(axis=(1, 2))
 
     def final(self, params: PyTree, images: Array) -> Float[Array, "batch features"]:

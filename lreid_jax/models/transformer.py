@@ -18,6 +18,12 @@ def layer_norm(name: str) -> nn.LayerNorm:
     return nn.LayerNorm(epsilon=NORM_EPSILON, use_fast_variance=False, name=name)
 
 
+@jax.checkpoint
+def quick_gelu(x: Array) -> Array:
+    """`x * sigmoid(1.702 x)`. A tanh needs no division, and is cheaper to redo than to store."""
+    return x * (0.5 + 0.5 * jnp.tanh(GELU_SLOPE / 2 * x))
+
+
 class Dense(nn.Module):
     features: int
     dtype: str
@@ -69,13 +75,15 @@ class Block(nn.Module):
         attended = self.attend(dense("query", normed[:, keep]), keys, values, positions)
         x = x[:, keep] + dense("output", attended)
         hidden = dense("expand", layer_norm("mlp_norm")(x), 4 * width)
-        return x + dense("contract", hidden * jax.nn.sigmoid(GELU_SLOPE * hidden)), (keys, values)
+        return x + dense("contract", quick_gelu(hidden)), (keys, values)
 
     def attend(self, queries: Array, keys: Array, values: Array, positions: Array) -> Array:
-        q, k, v = (x.reshape(*x.shape[:2], self.heads, -1) for x in (queries, keys, values))
+        q, k, v = (
+            x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2) for x in (queries, keys, values)
+        )
         precision = accuracy(self.dtype)
-        logits = jnp.einsum("bqhd,bkhd->bhqk", q * q.shape[-1] ** -0.5, k, precision=precision)
+        logits = jnp.einsum("bhqd,bhkd->bhqk", q * q.shape[-1] ** -0.5, k, precision=precision)
         if self.causal:
-            logits = jnp.where(jnp.arange(k.shape[1]) <= positions[:, None], logits, -jnp.inf)
-        mixed = jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(logits), v, precision=precision)
-        return mixed.reshape(queries.shape)
+            logits = jnp.where(jnp.arange(k.shape[2]) <= positions[:, None], logits, -jnp.inf)
+        mixed = jnp.einsum("bhqk,bhkd->bhqd", jax.nn.softmax(logits), v, precision=precision)
+        return mixed.swapaxes(1, 2).reshape(queries.shape)

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from lreid_jax import devices
 from lreid_jax.errors import LreidError
 from lreid_jax.models import batch_norm
+from lreid_jax.models.resnet import convolve
 from lreid_jax.models.resnet_weights import RESNET, draw_resnet, read_resnet
 from lreid_jax.models.weights import load_weights
 
@@ -60,22 +61,41 @@ def test_resnet_equals_a_plain_one_with_running_and_with_batch_moments(rng, tmp_
     assert relative_error(trained[:4], plain_resnet(tensors, channels_first[:4], True)) < 1e-4
 
 
-def test_batch_norm_has_the_gradient_that_autodiff_finds(rng):
+@pytest.mark.parametrize("centre_first", [True, False])
+def test_batch_norm_has_the_gradient_that_autodiff_finds(rng, centre_first):
     x, weights = np.float32(rng.normal(2, 3, (2, 4, 3, 5)))
-    real = np.float32([1, 1, 1, 0])
+    real, inputs = np.float32([1, 1, 1, 0]), (x, *np.float32(rng.normal(size=(2, 5))))
 
-    def direct(x):
+    def direct(x, scale, bias):
         y = (x[:3] - x[:3].mean(axis=(0, 1))) / (x[:3].var(axis=(0, 1)) + 1e-5) ** 0.5
-        return (y * weights[:3]).sum()
+        return ((y * scale + bias) ** 2 * weights[:3]).sum()
 
-    def ours(x):
-        y, moments = batch_norm.standardise(x, real)
-        return (y * weights)[:3].sum(), moments
+    def ours(x, scale, bias):
+        y, moments = batch_norm.batch_norm(x, real, scale, bias, centre_first)
+        return (y**2 * weights)[:3].sum(), moments
 
-    step = devices.parallel(lambda _, __, x: jax.grad(ours, has_aux=True)(x))
-    gradient, moments = step(None, None, x[None])
-    np.testing.assert_allclose(gradient, jax.grad(direct)(x), atol=1e-5)
+    step = devices.parallel(lambda _, x, __: jax.grad(ours, (0, 1, 2), has_aux=True)(*x))
+    gradients, moments = step(None, inputs, np.zeros(1))
+    for found, expected in zip(gradients, jax.grad(direct, (0, 1, 2))(*inputs), strict=True):
+        assert relative_error(found, expected) < 1e-5
     np.testing.assert_allclose(moments["variance"], x[:3].var(axis=(0, 1)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(1, 2), (3, 1), (3, 2)])
+def test_a_bfloat16_convolution_and_its_gradients_are_xlas_own(rng, size, stride):
+    x, kernel = (np.float32(rng.normal(size=s)) for s in ((2, 7, 6, 5), (4, size, size, 5)))
+
+    def direct(x, kernel):
+        padding, layout = [(size // 2,) * 2] * 2, ("NHWC", "OHWI", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layout)
+
+    def results(function):
+        y, backward = jax.vjp(function, x, kernel)
+        return y, *backward(y)
+
+    ours = jax.jit(lambda: results(lambda *pair: convolve(*pair, stride, "bfloat16")))()
+    for found, expected in zip(ours, jax.jit(lambda: results(direct))(), strict=True):
+        assert relative_error(found, expected) < 1e-2
 
 
 @pytest.mark.parametrize("name", ["conv1.weight", "layer2.0.conv1.weight"])
