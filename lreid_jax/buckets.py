@@ -13,10 +13,6 @@ from lreid_jax.errors import LreidError, first_line
 ARCHIVE = ".tar"
 
 
-def is_url(place: object) -> bool:
-    return "://" in str(place)
-
-
 @contextlib.contextmanager
 def _reaching(place: str) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
     try:

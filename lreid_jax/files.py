@@ -40,6 +40,10 @@ def remove_drafts(folder: Path) -> None:
         draft.unlink()
 
 
+def is_url(place: object) -> bool:
+    return "://" in str(place)
+
+
 def require_local(path: Path) -> None:
     """`Path` turns gs://bucket into the folder gs:/bucket, which no one means."""
     if path.parts and re.fullmatch(r"\w\w+:", path.parts[0]):

@@ -62,7 +62,7 @@ def _refuse_other_run(space: Workspace, record: Results) -> Results | None:
             )
         return None
     stored = files.read_versioned_json(space.folder / RECORD, FORMAT)
-    changes = settings.differences(stored["settings"], record["settings"])
+    changes = settings.differences(*(settings.NOT_COARSE | x["settings"] for x in (stored, record)))
     changes = changes or settings.differences(_fingerprints(stored), _fingerprints(record))
     if changes:
         raise LreidError(

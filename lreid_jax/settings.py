@@ -23,6 +23,8 @@ Flat = dict[str, Any]
 CIRCUMSTANCES = ("data_root", "checkpoint_seconds", "cache_mib", "embed_batch_size")
 # These change scores but not what is learned, so one trained model serves all their values.
 TEST_ONLY = ("test_probe", "rerank", "mirror", "centre_cameras", "aka.fused_scores")
+# A record of settings leaves these out where no step is coarse.
+COARSE, NOT_COARSE = "steady.coarse.", {"steady.coarse.share": 0.0}
 # Rules go by the end of a setting's name, so each method's own copy of a setting follows them.
 CHOICES: dict[str, Iterable[str]] = {
     "method": METHODS,
@@ -48,7 +50,7 @@ RANGES: dict[str, tuple[float, float]] = {
     ),
     **dict.fromkeys(("floor", "alpha", "temperature"), (1e-9, math.inf)),
     **dict.fromkeys(("flip", "erase", "colour", "keep"), (0, 1)),
-    "whitening": (0, 0.99),
+    **dict.fromkeys(("whitening", "share"), (0, 0.99)),
     "image_size": (75, 1024),
     "seed": (0, 2**32 - 1),
 }
@@ -66,15 +68,17 @@ def load_config(
 
     Keys of `overrides` are dotted names, such as "adalreid.lora.rank".
     """
-    return override(_read(str(config))[0], overrides or {})
+    return override(load_table(config)[0], overrides or {})
 
 
 def load_variants(config: str | Path) -> dict[str, Variant]:
     """The rows of the config's table by label, if it has one."""
-    return _read(str(config))[1]
+    return load_table(config)[1]
 
 
-def _read(name: str) -> tuple[ConfigDict, dict[str, Variant]]:
+def load_table(config: str | Path) -> tuple[ConfigDict, dict[str, Variant]]:
+    """A config and its rows, from one reading of its file."""
+    name = str(config)
     if name in shipped_configs():
         module = import_module(f"{configs.__name__}.{name}")
         return module.get_config(), getattr(module, "VARIANTS", {})
@@ -168,10 +172,16 @@ def validate(config: ConfigDict) -> None:
         raise LreidError("epochs and min_steps are both 0, so nothing would be trained; raise one")
 
 
+def trains_coarsely(config: ConfigDict) -> bool:
+    return bool(config.steady.coarse.share and config.steady.coarse.height < config.height)
+
+
 def in_effect(config: ConfigDict) -> Flat:
     """The settings that can change a result: other methods' sections play no part."""
     sections = {section for entry in METHODS.values() for section in entry.sections}
     others = tuple(f"{name}." for name in sections - set(METHODS[config.method].sections))
+    if not trains_coarsely(config):
+        others += (COARSE,)
     return {
         k: v
         for k, v in flatten(config).items()

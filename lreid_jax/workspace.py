@@ -22,7 +22,7 @@ class Workspace(NamedTuple):
 def opened(workdir: str | Path) -> Iterator[Workspace]:
     """Every host but the writer works on a copy, which is thrown away."""
     place = os.fspath(workdir)
-    if hosts.is_writer() and not buckets.is_url(place):
+    if hosts.is_writer() and not files.is_url(place):
         files.require_local(Path(place))
         yield Workspace(place, Path(place), lambda: None)
         return

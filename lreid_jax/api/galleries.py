@@ -149,7 +149,7 @@ def _summary(gallery: Gallery) -> dict[str, Any]:
 
 
 def _absolute(path: PathLike) -> str:
-    return os.fspath(path).rstrip("/") if "://" in os.fspath(path) else os.path.abspath(path)
+    return os.fspath(path).rstrip("/") if files.is_url(path) else os.path.abspath(path)
 
 
 def _with_parents(name: str) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from lreid_jax import buckets, files, lifelong, progress, results, settings, workspace
+from lreid_jax import files, lifelong, progress, results, settings, workspace
 from lreid_jax.api import Overrides
 from lreid_jax.configs import Variant
 from lreid_jax.errors import Diverged, LreidError, some
@@ -39,10 +39,11 @@ def sweep(
     for key, given in (("method", methods), ("seed", seeds)):
         if given is not None:
             grid[key] = list(METHODS) if given == "all" else settings.as_list(given)
-    if not buckets.is_url(workdir):
+    if not files.is_url(workdir):
         results.require_room_for_report(Path(workdir))
-    base = settings.load_config(config, overrides)
-    planned = _plan(base, settings.load_variants(config), grid, overrides)
+    loaded, variants = settings.load_table(config)
+    base = settings.override(loaded, overrides)
+    planned = _plan(base, variants, grid, overrides)
     finished: dict[str, Results] = {}
     failures = []
     for number, (folder, (_, chosen)) in enumerate(planned.items(), start=1):

@@ -36,7 +36,7 @@ def get_config() -> ConfigDict:
     config.instances = 4  # Images of each person in a batch.
     config.epochs = 4
     config.epoch_steps = 0  # So many steps, with the people in turn; 0 is a pass over the images.
-    config.min_steps = 150
+    config.min_steps = 300
     config.max_epochs = 30  # A small site stops here, short of `min_steps`; 0 means no limit.
     config.max_steps = 3000  # 0 means no limit.
     config.pad = 10  # Pixels added around an image before its random crop.
@@ -62,6 +62,7 @@ def get_config() -> ConfigDict:
         schedule="cosine",
         warmup=20,
         drop_epochs=(30, 50),
+        coarse=dict(share=0.8, height=128),  # The first steps, on images shrunk to this height.
         start="average",  # Of the earlier adapters; or "previous", or "pretrained".
         keep=0.8,  # The share of its way from that start that a new adapter keeps.
         whitening=0.1,  # From 0, none, towards 1, full.

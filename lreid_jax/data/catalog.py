@@ -11,6 +11,7 @@ from lreid_jax.data.orders import CRL_STEPS, DU, NO_DUKE, ORDERS
 from lreid_jax.data.own_folders import read_folder
 from lreid_jax.data.site import Site
 from lreid_jax.errors import LreidError, unknown_name
+from lreid_jax.files import is_url
 
 PathLike = str | os.PathLike[str]
 CRL_NAMES = ("crl_reid", f"crl_reid{NO_DUKE}")
@@ -93,7 +94,7 @@ class Catalog:
 
 def open_path(site: PathLike) -> Site:
     path = as_path(site)
-    if "://" not in str(path):
+    if not is_url(path):
         path = as_path(os.path.abspath(path))
     if not path.is_dir():
         return splitting.split_by_identity(lists.read_list(path))
@@ -115,7 +116,7 @@ def open_images(images: PathLike) -> Images:
         names = [str(path)]
     else:
         names = [
-            name if "://" in name else str(path.parent / name) for name in lists.read_paths(path)
+            name if is_url(name) else str(path.parent / name) for name in lists.read_paths(path)
         ]
     if not names:
         raise LreidError(f"{path} holds no images; give an image, a folder of them or a list")

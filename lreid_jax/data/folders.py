@@ -8,6 +8,7 @@ from etils import epath
 from lreid_jax.data.images import is_image
 from lreid_jax.data.site import MAX_IMAGES
 from lreid_jax.errors import LreidError, some
+from lreid_jax.files import is_url
 
 MAX_DEPTH = 16
 # What file servers and archivers put beside the pictures. Some hold thumbnails.
@@ -20,7 +21,7 @@ def as_path(path: str | os.PathLike[str]) -> epath.Path:
 
 def names_in(folder: epath.Path) -> list[str]:
     # etils takes five times as long as the system to list a local folder.
-    if "://" in str(folder):
+    if is_url(folder):
         return sorted(path.name for path in folder.iterdir())
     return sorted(os.listdir(folder))
 

@@ -12,6 +12,7 @@ from etils import epath
 from PIL import Image, ImageCms, ImageOps
 
 from lreid_jax.errors import LreidError, first_line
+from lreid_jax.files import is_url
 
 SUFFIXES = (
     ".jpg",
@@ -88,7 +89,7 @@ def files_in(folder: epath.Path, names: Sequence[str]) -> Images:
 
 
 def _read_file(folder: epath.Path, name: str) -> bytes:
-    path = epath.Path(name) if "://" in name else folder / name
+    path = epath.Path(name) if is_url(name) else folder / name
     if path.stat().length > MAX_FILE_BYTES:
         raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     return path.read_bytes()

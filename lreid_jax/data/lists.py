@@ -15,6 +15,7 @@ from etils import epath
 from lreid_jax.data.images import files_in
 from lreid_jax.data.site import MAX_IMAGES, PARTS, Entry, Site, loose_form, site_of
 from lreid_jax.errors import LreidError, some
+from lreid_jax.files import is_url
 
 COLUMNS = ("path", "identity", "camera", "split")
 SEPARATORS = ",;\t|"
@@ -85,7 +86,7 @@ def find_table(
 
 
 def image_path(cell: str) -> str:
-    return cell if "://" in cell else posixpath.normpath(cell.replace("\\", "/"))
+    return cell if is_url(cell) else posixpath.normpath(cell.replace("\\", "/"))
 
 
 def read_paths(path: epath.Path) -> list[str]:

@@ -78,9 +78,8 @@ class Model:
             inside = Path(folder) / "model"
             hint = f"did you mean {inside}?" if inside.is_dir() else "`lreid learn` creates one"
             raise LreidError(f"there is no model in {folder}; {hint}")
-        return cls(
-            Path(folder), settings.load_config("default", manifest.settings | dict(overrides or {}))
-        )
+        chosen = settings.NOT_COARSE | manifest.settings | dict(overrides or {})
+        return cls(Path(folder), settings.load_config("default", chosen))
 
     @property
     def records(self) -> tuple[store.SiteRecord, ...]:
@@ -90,7 +89,7 @@ class Model:
     def sites(self) -> list[str]:
         return [record.name for record in self.records]
 
-    @property
+    @functools.cached_property
     def learned(self) -> list[LearnedSite]:
         return [
             LearnedSite(
@@ -164,6 +163,7 @@ class Model:
     def commit(self, after: store.Manifest, new_files: Mapping[str, bytes]) -> None:
         store.commit(self.folder, self.manifest, after, new_files)
         self.manifest = store.read_manifest(self.folder)
+        vars(self).pop("learned", None)
 
     def forget(self, site: str) -> None:
         assert self.manifest is not None

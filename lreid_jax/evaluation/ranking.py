@@ -1,6 +1,7 @@
 """mAP, CMC and mINP, one block of queries at a time."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from jaxtyping import Float, Int
 from lreid_jax.errors import LreidError
 
 BLOCK_BYTES = 128 * 2**20
+# XLA multiplies much faster than NumPy, but first copies the gallery and compiles.
+XLA_FROM_MULTIPLY_ADDS = 10**10
 NO_MATCH = "no query's person is in the gallery; give both the same identity labels"
 NO_OTHER_CAMERA = (
     "the camera rule leaves no query a match, because each person's gallery images all come "
@@ -52,8 +55,14 @@ def cosine_distances(
 ) -> Iterator[Float[np.ndarray, "gallery"]]:
     """Each unit query's negated cosines to the unit gallery. Adding 1 would only round them."""
     block = block or block_rows(len(gallery))
-    for start in range(0, len(queries), block):
-        yield from -queries[start : start + block] @ gallery.T
+    blocks = (-queries[start : start + block] for start in range(0, len(queries), block))
+    if len(queries) * gallery.size < XLA_FROM_MULTIPLY_ADDS:
+        products: Iterator[np.ndarray] = (rows @ gallery.T for rows in blocks)
+    else:
+        from lreid_jax.evaluation.products import block_products  # `lreid check` needs no JAX.
+
+        products = block_products(blocks, gallery)
+    return itertools.chain.from_iterable(products)
 
 
 def matches(query: Labels, gallery: Labels) -> Iterator[tuple[np.ndarray, np.ndarray]]:

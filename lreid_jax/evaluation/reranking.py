@@ -48,8 +48,8 @@ def _neighbours(features: np.ndarray, count: int) -> tuple[Int[np.ndarray, "n co
     farthest = np.empty(len(features))
     for index, row in enumerate(cosine_distances(features, features)):
         farthest[index] = row.max()
-        row[index] = -np.inf
-        neighbours[index] = nearest(row, count)
+        found = nearest(row, count)
+        neighbours[index] = [index, *found[found != index][: len(found) - 1].tolist()]
     return neighbours, np.maximum(_squared(farthest), 1e-12)
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
-from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Task
+from lreid_jax.methods.base import Encoder, LearnedSite, Lesson, Mixture, Task
 from lreid_jax.methods.image_stage import IMAGE_STAGE, image_stage
+from lreid_jax.methods.on_clip import clip_reid_head
 from lreid_jax.methods.one_network import OneNetwork, network_lesson, stored_network
 from lreid_jax.methods.prompts import PromptedMethod
 from lreid_jax.models.precision import cast_kernels
@@ -40,7 +40,9 @@ class ClipReID(OneNetwork, PromptedMethod):
         params = stored_network(learned) if mixture else self.clip.image_params
         return cast_kernels(params, dtype or self.clip.dtype)
 
-    def projection(self, mixture: Mixture, learned: Sequence[LearnedSite]) -> np.ndarray:
-        if not mixture:
-            return super().projection(mixture, learned)
-        return np.asarray(stored_network(learned, "project")["kernel"])
+    def encoder(
+        self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
+    ) -> Encoder:
+        params = self.tower_params(mixture, learned, "float32")
+        tower = cast_kernels(params, dtype or self.clip.dtype)
+        return self.encoder_of(tower, clip_reid_head(params), dtype)

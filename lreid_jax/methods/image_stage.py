@@ -1,6 +1,7 @@
 """The stage that every method has: training on batches of people."""
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import PyTree
@@ -19,6 +20,15 @@ IMAGE_STAGE = "images"
 BACKBONE_GROUPS: Mapping[str, float] = {"adapter": 1, "backbone": 1, "biases": 2}
 
 
+class Part(NamedTuple):
+    """A stretch of the stage's steps, with its own image size, rates and checkpoints."""
+
+    name: str
+    size: tuple[int, int]
+    start: float = 0.0  # As shares of all steps.
+    stop: float = 1.0
+
+
 def image_stage(
     method: Method,
     task: Task,
@@ -27,16 +37,22 @@ def image_stage(
     frozen: Callable[[], PyTree],
     running: PyTree = None,
     epochs_before: int = 0,
+    part: Part | None = None,
 ) -> Stage:
     """`epochs_before` is where the stage enters a schedule of drops."""
     config, own, site, rng = method.config, method.own, task.site, task.rng("batches")
-    plan = _plan(config, task, rng)
-    seeds = rng.integers(2**32, size=plan.rows.shape, dtype=np.uint32)
-    if own.schedule == "cosine":
-        factors = rates.warm_cosine(len(plan.rows), own.warmup)
-    else:
+    part = part or Part(IMAGE_STAGE, method.size)
+    plan = _plan(config, task, rng, quiet=part.start > 0)
+    steps = slice(int(part.start * len(plan.rows)), int(part.stop * len(plan.rows)))
+    seeds = rng.integers(2**32, size=plan.rows.shape, dtype=np.uint32)[steps]
+    plan = sampling.Plan(plan.rows[steps], plan.epochs[steps])
+    if own.schedule != "cosine":
         factors = rates.warm_drops(epochs_before + plan.epochs, own.warmup, own.drop_epochs)
-    pixels = TrainingPixels(site.images.take(site.train), method.size, config.cache_mib)
+    elif steps.start:  # A second, gentler cosine: it only adjusts what the first has learned.
+        factors = rates.warm_cosine(len(plan.rows), own.warmup // 2) / 2
+    else:
+        factors = rates.warm_cosine(len(plan.rows), own.warmup)
+    pixels = TrainingPixels(site.images.take(site.train), part.size, config.cache_mib)
 
     def batch_at(step: int) -> Batch:
         rows = plan.rows[step]
@@ -53,7 +69,7 @@ def image_stage(
 
     by_group = {group: factors * peak(group) for group in params}
     return Stage(
-        IMAGE_STAGE,
+        part.name,
         objective,
         params,
         by_group,
@@ -63,10 +79,10 @@ def image_stage(
     )
 
 
-def _plan(config: ConfigDict, task: Task, rng: np.random.Generator) -> sampling.Plan:
+def _plan(config: ConfigDict, task: Task, rng: np.random.Generator, quiet: bool) -> sampling.Plan:
     site, times = task.site, task.pooled_sites
     people, instances = sampling.fit_batch(site.labels, config.batch_size, config.instances)
-    if (people * instances, instances) != (config.batch_size, config.instances):
+    if not quiet and (people * instances, instances) != (config.batch_size, config.instances):
         progress.say(
             f"{site.name}: batches of {people} people x {instances} images, not "
             f"{config.batch_size // config.instances} x {config.instances}, to fit its "

@@ -35,27 +35,23 @@ class ClipMethod(Method):
     ) -> PyTree:
         """The image tower under `mixture`, with its kernels rounded to `dtype`."""
 
-    def head(
-        self, mixture: Mixture, learned: Sequence[LearnedSite]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and the projection that turn the final class token into an embedding.
-
-        CLIP-ReID's is the token itself, and beside it the tower's projection of it.
-        """
-        same = np.eye(self.clip.image_tower.width, dtype=np.float32)
-        return np.zeros_like(same[0]), np.concatenate([same, self.projection(mixture, learned)])
-
-    def projection(self, mixture: Mixture, learned: Sequence[LearnedSite]) -> np.ndarray:
-        """The tower's last kernel, unrounded."""
-        return np.asarray(self.clip.image_params["project"]["kernel"])
+    def head(self, mixture: Mixture, learned: Sequence[LearnedSite]) -> PyTree:
+        """The "centre" and the "projection" that turn the final class token into an embedding."""
+        return clip_reid_head(self.clip.image_params)
 
     def encoder(
         self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
     ) -> Encoder:
-        centre, projection = self.head(mixture, learned)
-        params = {
-            "tower": self.tower_params(mixture, learned, dtype),
-            "centre": centre,
-            "projection": projection,
-        }
-        return Encoder(self.clip.image_tower.clone(dtype=dtype or self.clip.dtype), params)
+        tower = self.tower_params(mixture, learned, dtype)
+        return self.encoder_of(tower, self.head(mixture, learned), dtype)
+
+    def encoder_of(self, tower: PyTree, head: PyTree, dtype: str | None) -> Encoder:
+        network = self.clip.image_tower.clone(dtype=dtype or self.clip.dtype)
+        return Encoder(network, {"tower": tower, **head})
+
+
+def clip_reid_head(params: PyTree) -> PyTree:
+    """The token itself, and beside it the tower's projection of it. `params` are unrounded."""
+    kernel = np.asarray(params["project"]["kernel"])
+    same = np.eye(kernel.shape[1], dtype=np.float32)
+    return {"centre": np.zeros_like(same[0]), "projection": np.concatenate([same, kernel])}

@@ -4,6 +4,7 @@ A recognised site gets its own adapter alone, and an unknown one the average of 
 patch tokens added to its embedding, since they carry over better to new cameras.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -12,19 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PyTree
 
+from lreid_jax import settings
 from lreid_jax.data import sampling
 from lreid_jax.data.images import Images
 from lreid_jax.data.site import Site
 from lreid_jax.errors import LreidError
 from lreid_jax.methods.adapters import AdapterMethod, stored_adapter
-from lreid_jax.methods.base import Encoder, LearnedSite, Lesson, Mixture, Route, Task
-from lreid_jax.methods.image_stage import IMAGE_STAGE, image_stage
+from lreid_jax.methods.base import LearnedSite, Lesson, Mixture, Route, Task
+from lreid_jax.methods.image_stage import IMAGE_STAGE, Part, image_stage
 from lreid_jax.models import lora
 from lreid_jax.models.features import FinalAndHalves, MeanPatch, unit
 from lreid_jax.selection import recognition
 from lreid_jax.selection.recognition import Recogniser, Signature
+from lreid_jax.training.checkpoints import Curves
+from lreid_jax.training.loop import Stage
 from lreid_jax.training.proxies import ProxyObjective
 
+COARSE_STAGE = "coarse"
 HELD_OUT_SHARE = 0.25
 IMAGES_PER_PROXY = 2
 IMAGES_PER_WHITENED_PERSON = 5
@@ -38,6 +43,9 @@ class Steady(AdapterMethod):
         "steady.recognition.block",
     )
 
+    # With the sites that it is for. Making one costs more than looking at a few images.
+    _recogniser: tuple[list[LearnedSite], Recogniser] | None = None
+
     def prepare(self) -> None:
         blocks, _ = self.clip.image_tower.blocks, self.clip.image_params
         if self.own.recognition.block >= blocks:
@@ -47,20 +55,14 @@ class Steady(AdapterMethod):
 
     def learn(self, task: Task) -> Lesson:
         site, learned, tower = task.site, task.learned, self.clip.image_tower
-        own, start = self._alone(site.name), self._start(task)
+        start, parts = self._start(task), self._parts()
         proxies = np.zeros((task.slots, tower.width), np.float32)
         if not task.trainer.saved_steps():  # A checkpoint needs only their shape.
-            proxies[: site.classes] = self._proxies(task, start)
-        frozen = {
-            "classes": np.int32(site.classes),
-            "weights": self.scale * np.array(own[site.name], np.float32),
-            "tower": self._plain,
-        }
-        objective = ProxyObjective(tower, self.augmentation)
-        params = {"adapter": start, "proxies": proxies}
-        params, _, curves = task.trainer.train(
-            image_stage(self, task, objective, params, lambda: frozen)
-        )
+            proxies[: site.classes] = self._proxies(task, start, parts[0].size)
+        params, curves = {"adapter": start, "proxies": proxies}, Curves()
+        for part in parts:
+            params, _, added = task.trainer.train(self._stage(task, params, part))
+            curves = {name: curves.get(name, []) + values for name, values in added.items()}
         # Stepping back towards the earlier sites undoes more overfitting than learning.
         keep = self.own.keep if self._carries_on(learned) else 1.0
         adapter = jax.tree.map(
@@ -71,41 +73,55 @@ class Steady(AdapterMethod):
         twins = Recogniser([*map(stored_signature, learned), signature]).twins_of_last(held_out)
         arrays = lora.to_arrays(adapter) | self._whitening(task, adapter)
         arrays |= {f"signature.{name}": value for name, value in signature._asdict().items()}
-        return Lesson(
-            arrays, own, {IMAGE_STAGE: curves}, tuple(learned[index].name for index in twins)
-        )
+        names = tuple(learned[index].name for index in twins)
+        return Lesson(arrays, self._alone(site.name), {IMAGE_STAGE: curves}, names)
 
     def route(self, images: Images, learned: Sequence[LearnedSite]) -> Route:
         sample = sampling.seeded_sample(len(images), self.own.recognition.probe_images)
-        found = Recogniser([*map(stored_signature, learned)]).recognise(
-            self.looks(images.take(sample))
-        )
+        looks = self.looks(images.take(sample))
+        if self._recogniser is None or self._recogniser[0] != learned:
+            self._recogniser = list(learned), Recogniser([*map(stored_signature, learned)])
+        found = self._recogniser[1].recognise(looks)
         if found is not None:
             return Route(learned[found].name, learned[found].mixture)
         return Route(
             None, {site.name: [1 / len(learned)] * self.clip.image_tower.blocks for site in learned}
         )
 
-    def head(
-        self, mixture: Mixture, learned: Sequence[LearnedSite]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def head(self, mixture: Mixture, learned: Sequence[LearnedSite]) -> PyTree:
         if not mixture:
             return super().head(mixture, learned)
         head = _mean_head("head", mixture, learned)
-        return head["centre"], head["projection"]
-
-    def encoder(
-        self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
-    ) -> Encoder:
-        tower, params = super().encoder(mixture, learned, dtype)
         if len(mixture) > 1 and self.own.halves:
-            params["halves"] = _mean_head("halves", mixture, learned)
-            params["halves"]["weight"] = np.float32(self.own.halves)
-        return Encoder(tower, params)
+            head["halves"] = _mean_head("halves", mixture, learned)
+            head["halves"]["weight"] = np.float32(self.own.halves)
+        return head
 
     @functools.cached_property
     def _plain(self) -> PyTree:
         return self.tower_params({}, [])
+
+    def _parts(self) -> list[Part]:
+        """Small images teach most of what large ones do, for a quarter of the work."""
+        coarse, (height, width) = self.own.coarse, self.size
+        if not settings.trains_coarsely(self.config):
+            return [Part(IMAGE_STAGE, self.size)]
+        patch = self.clip.image_tower.patch
+        size = max(coarse.height, patch), max(width * coarse.height // height, patch)
+        return [
+            Part(COARSE_STAGE, size, stop=coarse.share),
+            Part(IMAGE_STAGE, self.size, start=coarse.share),
+        ]
+
+    def _stage(self, task: Task, params: PyTree, part: Part) -> Stage:
+        tower, pad = self.clip.image_tower, self.config.pad * part.size[0] // self.size[0]
+        frozen = {
+            "classes": np.int32(task.site.classes),
+            "weights": np.full(tower.blocks, self.scale, np.float32),
+            "tower": self.clip.resized(self._plain, part.size),
+        }
+        objective = ProxyObjective(tower, dataclasses.replace(self.augmentation, pad=pad))
+        return image_stage(self, task, objective, params, lambda: frozen, part=part)
 
     def _carries_on(self, learned: Sequence[LearnedSite]) -> bool:
         return bool(learned) and self.own.start != "pretrained"
@@ -139,23 +155,22 @@ class Steady(AdapterMethod):
         return recognition.fit_signature(fitted, tested), tested
 
     def _tokens(
-        self, site: Site, people: Sequence[np.ndarray], adapter: lora.Adapter
+        self, site: Site, people: Sequence[np.ndarray], adapter: lora.Adapter, size: tuple[int, int]
     ) -> list[np.ndarray]:
         """Each person's `FinalAndHalves` under `adapter`."""
         images = site.images.take(site.train[np.concatenate(people)])
         params = self.merged([adapter], [[1.0] * self.clip.image_tower.blocks])
-        tokens = self.features(
-            FinalAndHalves(self.clip.image_tower), params, images, f"{site.name}: features"
-        )
+        function, label = FinalAndHalves(self.clip.image_tower), f"{site.name}: features"
+        tokens = self.features(function, self.clip.resized(params, size), images, label, size)
         return np.split(tokens, np.cumsum([len(rows) for rows in people])[:-1])
 
-    def _proxies(self, task: Task, adapter: lora.Adapter) -> np.ndarray:
+    def _proxies(self, task: Task, adapter: lora.Adapter, size: tuple[int, int]) -> np.ndarray:
         """Starting each person's proxy at their own images spares the steps that would find it."""
         site, rng = task.site, task.rng("proxies")
         people = [
             rng.permutation(rows)[:IMAGES_PER_PROXY] for rows in sampling.rows_by_label(site.labels)
         ]
-        tokens = [own[:, 0] for own in self._tokens(site, people, adapter)]
+        tokens = [own[:, 0] for own in self._tokens(site, people, adapter, size)]
         everyone = np.concatenate(tokens)
         means = np.stack([own.mean(axis=0) for own in tokens])
         return np.asarray(unit((means - everyone.mean(axis=0)) / (everyone.std(axis=0) + 1e-6)))
@@ -170,7 +185,7 @@ class Steady(AdapterMethod):
         people = [people[index] for index in rng.permutation(len(people))]
         images_so_far = np.cumsum([len(rows) for rows in people])
         within_limit = np.searchsorted(images_so_far, self.own.whitening_images) + 1
-        tokens = self._tokens(site, people[:within_limit], adapter)
+        tokens = self._tokens(site, people[:within_limit], adapter, self.size)
         arrays = {}
         parts: dict[str, int | slice] = {"head": 0, "halves": slice(1, None)}
         for name, part in parts.items():

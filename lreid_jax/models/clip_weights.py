@@ -140,6 +140,14 @@ class Clip:
         }
         return jax.device_put(params)
 
+    def resized(self, params: PyTree, size: tuple[int, int]) -> PyTree:
+        """The image tower's `params` for the same views at another size."""
+        if size == self.size:
+            return params
+        positions, grid = np.asarray(params["positions"]), self.image_tower.grid
+        patches = positions[1:].reshape(*grid(*self.size), -1)
+        return params | {"positions": _stretched(positions[:1], patches, grid(*size))}
+
     @functools.cached_property
     def text_tower(self) -> TextTower:
         return TextTower(**_Tower(self.weights, TEXT_NAMES).shape(), dtype=self.dtype)  # type: ignore[arg-type]
@@ -169,8 +177,12 @@ def resize_positions(
     if spacing:
         rows, columns = (int(np.clip(round(count * spacing), 1, side)) for count in grid)
         square = square[(side - rows) // 2 :, (side - columns) // 2 :][:rows, :columns]
-    resized = jax.image.resize(square, (*grid, square.shape[-1]), "bilinear", antialias=False)
-    return np.concatenate([positions[:1], np.reshape(resized, (-1, square.shape[-1]))])
+    return _stretched(positions[:1], square, grid)
+
+
+def _stretched(class_row: np.ndarray, patches: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+    resized = jax.image.resize(patches, (*grid, patches.shape[-1]), "bilinear", antialias=False)
+    return np.concatenate([class_row, np.reshape(resized, (-1, patches.shape[-1]))])
 
 
 def prompt_tokens(weights: Weights) -> list[int]:
@@ -193,16 +205,23 @@ def prompt_tokens(weights: Weights) -> list[int]:
     return tokens
 
 
-def draw_clip(width: int = 128, text_width: int = 64, blocks: int = 2) -> dict[str, np.ndarray]:
-    """A small random CLIP in the open_clip layout, with 8-pixel patches."""
+def draw_clip(
+    width: int = 128,
+    text_width: int = 64,
+    blocks: int = 2,
+    patch: int = 8,
+    grid: int = 4,
+    projection: int = 32,
+) -> dict[str, np.ndarray]:
+    """A random CLIP in the open_clip layout, by default a small one."""
     shapes: dict[str, tuple[int, ...]] = {
-        "visual.conv1.weight": (width, 3, 8, 8),
+        "visual.conv1.weight": (width, 3, patch, patch),
         "visual.class_embedding": (width,),
-        "visual.positional_embedding": (17, width),
-        "visual.proj": (width, 32),
+        "visual.positional_embedding": (1 + grid**2, width),
+        "visual.proj": (width, projection),
         "token_embedding.weight": (PROMPT_LENGTH, text_width),
         "positional_embedding": (PROMPT_LENGTH, text_width),
-        "text_projection": (text_width, 32),
+        "text_projection": (text_width, projection),
     }
     layers: dict[str, tuple[int, ...]]
     layers = {"visual.ln_pre.": (width,), "visual.ln_post.": (width,), "ln_final.": (text_width,)}

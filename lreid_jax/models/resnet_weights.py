@@ -1,6 +1,5 @@
 """ResNet checkpoints in the torchvision and the transformers layout, as parameters of ours."""
 
-import collections
 import itertools
 from collections.abc import Callable
 
@@ -50,13 +49,8 @@ def read_resnet(weights: Weights, dtype: str) -> tuple[ResNet, PyTree]:
             )
         return tensor
 
-    def depth(stage: int) -> int:
-        return next(
-            n for n in itertools.count(1) if f"{layout(f'{stage}_{n}_0')[0]}.weight" not in names
-        )
-
     stem_width = len(read(f"{layout('stem')[0]}.weight"))
-    network = ResNet(stem_width, tuple(map(depth, range(len(STAGE_STRIDES)))), dtype)
+    network = ResNet(stem_width, _depths(lambda unit: f"{layout(unit)[0]}.weight" in names), dtype)
     params = {}
     for name, inputs, outputs, size, _ in network.units():
         convolution, norm = layout(name)
@@ -68,15 +62,23 @@ def read_resnet(weights: Weights, dtype: str) -> tuple[ResNet, PyTree]:
 
 def architecture(params: PyTree, dtype: str) -> ResNet:
     """The network that these parameters of ours belong to."""
-    stages = collections.Counter(name[0] for name in params if name.endswith("_1"))
-    return ResNet(len(params["stem"]["kernel"]), tuple(stages[x] for x in sorted(stages)), dtype)
+    return ResNet(len(params["stem"]["kernel"]), _depths(params.__contains__), dtype)
 
 
-def draw_resnet(stem_width: int = 8) -> dict[str, np.ndarray]:
-    """A narrow random ResNet with one bottleneck in each stage."""
+def _depths(has_unit: Callable[[str], bool]) -> tuple[int, ...]:
+    return tuple(
+        next(n for n in itertools.count(1) if not has_unit(f"{stage}_{n}_0"))
+        for stage in range(len(STAGE_STRIDES))
+    )
+
+
+def draw_resnet(
+    stem_width: int = 8, depths: tuple[int, ...] = (1, 1, 1, 1)
+) -> dict[str, np.ndarray]:
+    """A random ResNet in torchvision's layout, by default a small one."""
     rng = np.random.default_rng(0)
     tensors = {}
-    for name, inputs, outputs, size, _ in ResNet(stem_width, (1, 1, 1, 1), "float32").units():
+    for name, inputs, outputs, size, _ in ResNet(stem_width, depths, "float32").units():
         convolution, norm = _torchvision(name)
         deviation = (2 / inputs) ** 0.5 / size
         tensors[f"{convolution}.weight"] = rng.normal(0, deviation, (outputs, inputs, size, size))

@@ -38,6 +38,13 @@ class Stage:
     def steps(self) -> int:
         return len(next(iter(self.rates.values())))
 
+    def first_state(self) -> PyTree:
+        adam = optimiser(self.weight_decay).init(self.params)
+        return {"params": self.params, "adam": adam, "running": self.running}
+
+    def rates_at(self, step: int) -> dict[str, np.float32]:
+        return {group: np.float32(rates[step]) for group, rates in self.rates.items()}
+
 
 class Trained(NamedTuple):
     params: dict[str, PyTree]
@@ -58,12 +65,7 @@ class Trainer:
         return sum(map(checkpoints.saved_steps, self.folder.glob("*")))
 
     def train(self, stage: Stage) -> Trained:
-        folder = self.folder / stage.name
-        state = {
-            "params": stage.params,
-            "adam": optimiser(stage.weight_decay).init(stage.params),
-            "running": stage.running,
-        }
+        folder, state = self.folder / stage.name, stage.first_state()
         curves: Curves = {}
         if start := checkpoints.saved_steps(folder):
             state, curves = checkpoints.restore(folder, start, state)
@@ -97,7 +99,7 @@ class Trainer:
 
         with batches, termination.postponed() as asked:
             for step, batch in enumerate(batches, start):
-                rates = {group: np.float32(rate[step]) for group, rate in stage.rates.items()}
+                rates = stage.rates_at(step)
                 state, terms, stop = take_step(
                     stage.objective, stage.weight_decay, state, frozen, batch, rates, asked.is_set()
                 )

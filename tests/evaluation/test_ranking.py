@@ -62,6 +62,15 @@ def test_c14_block_size_changes_no_metric(rng):
     )
 
 
+def test_large_products_give_the_rows_of_small_ones(rng, monkeypatch):
+    queries, gallery = unit(rng.normal(size=(50, 16))), unit(rng.normal(size=(300, 16)))
+    monkeypatch.setattr(ranking, "XLA_FROM_MULTIPLY_ADDS", 0)
+    rows = list(cosine_distances(queries, gallery, 20))
+    np.testing.assert_allclose(rows, -np.float64(queries) @ gallery.T, atol=1e-6)
+    rows = list(reranked_distances(queries, gallery))
+    np.testing.assert_allclose(rows, plain.reranked(queries, gallery), atol=1e-5)
+
+
 def test_c14_a_block_at_msmt17_size_is_far_smaller_than_the_matrix():
     assert 4 * 82_161 * ranking.block_rows(82_161) <= 128 * 2**20
 

@@ -32,6 +32,14 @@ def test_nothing_changes_when_other_sites_come_and_go(model, drawn, tmp_path):
     assert len(list((model / "sites").iterdir())) == 3
 
 
+def test_an_open_model_stops_recognising_a_site_that_it_removes(model, drawn):
+    opened = lreid_jax.Model.open(model)
+    assert lreid_jax.route(opened, drawn / "mall/query")["site"] == "drawn_mall"
+    lreid_jax.remove(opened, "drawn_street", yes=True)
+    routes = [lreid_jax.route(opened, drawn / x / "query")["site"] for x in ("mall", "street")]
+    assert routes == ["drawn_mall", None]
+
+
 def test_an_unknown_site_gets_the_average_of_all_adapters(model, drawn):
     route = lreid_jax.route(model, drawn / "station/gallery")
     assert route["site"] is None and list(route["weights"].values()) == pytest.approx([1 / 3] * 3)
