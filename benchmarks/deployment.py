@@ -129,7 +129,7 @@ def ablation(model: Model, protocol: Protocol) -> None:
     for site in sites:
         images, route = site.test_images, model.nearest_route(site.test_images)
         vectors = model.embed(images, route.mixture)
-        _, whitening = model.method.head(route.mixture, model.learned)  # type: ignore[attr-defined]
+        whitening = model.method.head(route.mixture, model.learned)["projection"]  # type: ignore[attr-defined]
         centred = vectors.copy()
         centre_cameras(site, centred)
         mirrored = model.embed(dataclasses.replace(images, mirrored=True), route.mixture)

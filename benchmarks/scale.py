@@ -1,12 +1,13 @@
 """Time and memory at full scale, on random data. One case per process, on Linux.
 
-python benchmarks/scale.py rank|rerank|gallery|site [--images N]
+python benchmarks/scale.py rank|rerank|gallery|site|host [--images N]
 python benchmarks/scale.py sites --model MODEL --images-from IMAGES
 """
 
 import argparse
 import contextlib
 import dataclasses
+import io
 import statistics
 import tempfile
 import threading
@@ -16,16 +17,21 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from speed.cases import query_and_gallery, unit_vectors
 
 import lreid_jax
+from lreid_jax import devices
 from lreid_jax.allocator import reuse_freed_memory
+from lreid_jax.data.drawn import drawn_site
+from lreid_jax.data.images import Images
+from lreid_jax.data.loading import TrainingPixels
 from lreid_jax.deploy import store
 from lreid_jax.deploy.embeddings import Space
 from lreid_jax.deploy.gallery import SEGMENT_ROWS, Gallery
 from lreid_jax.evaluation.ranking import Labels, cosine_distances, rank
 from lreid_jax.evaluation.reranking import reranked_distances
 
-MSMT17_QUERIES, MSMT17_GALLERY, MSMT17_PEOPLE, MSMT17_CAMERAS = 11_659, 82_161, 3_060, 15
+MSMT17_QUERIES, ROUNDS = 11_659, 9
 rng = np.random.default_rng(0)
 
 
@@ -51,34 +57,39 @@ def measured(label: str) -> Iterator[None]:
     )
 
 
-def unit_vectors(count: int, size: int, centres: np.ndarray | float = 0) -> np.ndarray:
-    vectors = rng.standard_normal((count, size), np.float32)
-    vectors += centres
-    vectors /= np.sqrt(np.vecdot(vectors, vectors))[:, None]
-    return vectors
-
-
 def msmt17_size(rerank: bool) -> None:
-    centres = 0.3 * rng.standard_normal((MSMT17_PEOPLE, 1280), np.float32)
-    labels = [
-        Labels(rng.integers(MSMT17_PEOPLE, size=n), rng.integers(MSMT17_CAMERAS, size=n))
-        for n in (MSMT17_QUERIES, MSMT17_GALLERY)
-    ]
-    queries, gallery = (unit_vectors(len(x.people), 1280, centres[x.people]) for x in labels)
+    query, gallery = query_and_gallery(MSMT17_QUERIES)
+    labels = [Labels(split.people, split.cameras) for split in (query, gallery)]
     with measured("re-rank and score" if rerank else "score"):
-        distances = (
-            reranked_distances(queries, gallery) if rerank else cosine_distances(queries, gallery)
-        )
-        print(f"mAP {100 * rank(distances, *labels).mean_ap:.1f}")
+        distances = reranked_distances if rerank else cosine_distances
+        print(f"mAP {100 * rank(distances(query.vectors, gallery.vectors), *labels).mean_ap:.1f}")
+
+
+def host_rate() -> None:
+    """Training batches at 256x128 from one thread. Augmentation is part of the device's step."""
+    drawn = drawn_site("drawn_street", 128).images
+    files = {name: _as_jpeg(drawn.open(row)) for row, name in enumerate(drawn.names)}
+    pixels = TrainingPixels(Images(drawn.names, files.__getitem__), (256, 128), 1024)
+    for label in ("decoding 128x64 JPEGs", "once cached"):
+        start = time.process_time()
+        for rows in np.array_split(rng.permutation(len(files)), len(files) // 32):
+            devices.shard(pixels[rows], len(rows))
+        print(f"{label}: {len(files) / (time.process_time() - start):,.0f} images a second")
+
+
+def _as_jpeg(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.resize((64, 128)).save(buffer, "JPEG", quality=90)
+    return buffer.getvalue()
 
 
 def large_gallery(folder: Path, entries: int) -> None:
     gallery = Gallery(folder, Space("random", {}, None))
     for start in range(0, entries, SEGMENT_ROWS):
         names = [f"/cameras/door/{row:09d}.jpg" for row in range(entries)[start:][:SEGMENT_ROWS]]
-        gallery = gallery.changed(names=names, vectors=unit_vectors(len(names), 768))
+        gallery = gallery.changed(names=names, vectors=unit_vectors(rng, len(names), 768))
     for count in (1, 1000):
-        queries = unit_vectors(count, 768)
+        queries = unit_vectors(rng, count, 768)
         with measured(f"top 10 of {entries:,} entries for {count} queries"):
             Gallery.open(folder).search(queries, 10)
 
@@ -114,21 +125,23 @@ def many_sites(folder: Path, source: Path, images: Path) -> None:
     for count in times:
         manifest = dataclasses.replace(model.manifest, sites=tuple(records[:count]))
         store.commit(folder / str(count), None, manifest, contents)
-    for _ in range(4):
-        for count, seconds in times.items():
+    for turn in range(ROUNDS + 1):
+        for count, seconds in sorted(times.items(), reverse=turn % 2 == 1):
             start = time.perf_counter()
             result = lreid_jax.embed(folder / str(count), images)
             seconds.append(time.perf_counter() - start)
     one, fifty = (statistics.median(seconds[1:]) for seconds in times.values())
     print(f"{len(result.names):,} images recognised as site {result.space.site}")
+    ratios = np.divide(times[50], times[1])[1:]
     print(f"1 site: {one:.2f} s; 50 sites: {fifty:.2f} s; ratio {fifty / one:.3f}")
+    print(f"the rounds' own ratios are {ratios.min():.2f} to {ratios.max():.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("case", choices=("rank", "rerank", "gallery", "site", "sites"))
+    parser.add_argument("case", choices=("rank", "rerank", "gallery", "site", "sites", "host"))
     parser.add_argument("--images", type=int)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--images-from", type=Path)
@@ -140,6 +153,8 @@ def main() -> None:
             large_site(Path(name), options.images or 500_000)
         elif options.case == "sites":
             many_sites(Path(name), options.model, options.images_from)
+        elif options.case == "host":
+            host_rate()
         else:
             msmt17_size(rerank=options.case == "rerank")
 
