@@ -151,9 +151,11 @@ def _unseen(run: Results) -> list[str]:
 def _history(runs: Sequence[Results], names: Sequence[str]) -> Line:
     """The mean mAP over runs and sets, after each step at which they were all scored."""
     steps = zip(*(run["steps"] for run in runs), strict=True)
+    # Joint training learns all domains in its one step.
+    first = len(runs[0]["data"]) - len(_unseen(runs[0])) - len(runs[0]["steps"]) + 1
     return [
         (count, fmean(step["scores"][name]["mAP"] for step in same for name in names))
-        for count, same in enumerate(steps, start=1)
+        for count, same in enumerate(steps, start=first)
         if names and {*names} <= {*same[0]["scores"]}
     ]
 

@@ -36,7 +36,7 @@ def round_ticks(values: Sequence[float], least_step: float = 1e-12) -> list[floa
 
 def line_chart(title: str, x_title: str, lines: Mapping[str, Line]) -> str:
     """x counts whole things. An empty line only keeps its colour from the others."""
-    if not any(lines.values()):
+    if all(len(line) < 2 for line in lines.values()):  # Lone points say less than a table.
         return ""
     xs, ys = zip(*(point for line in lines.values() for point in line), strict=True)
     x, y = (

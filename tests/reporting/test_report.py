@@ -11,6 +11,8 @@ import lreid_jax
 from lreid_jax import results, settings
 from lreid_jax.errors import LreidError
 from lreid_jax.reporting import plots, tables
+from lreid_jax.reporting.page import _history
+from lreid_jax.reporting.plots import line_chart
 
 
 class Page(HTMLParser):
@@ -111,3 +113,11 @@ def test_ranked_matches_appear_on_request_and_agree_with_rank_1(finished, tmp_pa
     for section, score in zip(sections, scores.values(), strict=True):
         firsts = re.findall(r'query</div><div class="(\w+)"', section)
         assert (len(firsts), 100 * firsts.count("right") / 16) == (16, score["rank1"])
+
+
+def test_joint_training_is_plotted_after_all_its_domains(finished):
+    run = results.read(finished("steady"))
+    joint = run | {"steps": run["steps"][-1:]}
+    curves = [_history([x], ["drawn_station"]) for x in (run, joint)]
+    assert [[count for count, _ in curve] for curve in curves] == [[1, 2, 3], [3]]
+    assert line_chart("title", "x", {"joint": curves[1]}) == ""
