@@ -2,11 +2,15 @@
 
 import functools
 from pathlib import Path
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
+
+Layout = Literal["oi", "io"]  # A kernel's axes: outputs then inputs, or the reverse.
+Pair = tuple[Array, Array]
 
 
 @functools.cache
@@ -34,21 +38,21 @@ def _contract(spec: str, left: Array, right: Array, dtype: str) -> Array:
     )
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _linear(x: Array, kernel: Array, dtype: str) -> Array:
-    return _contract("ni,oi->no", x, kernel, dtype)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _linear(x: Array, kernel: Array, dtype: str, layout: Layout) -> Array:
+    return _contract(f"ni,{layout}->no", x, kernel, dtype)
 
 
-def _forward(x: Array, kernel: Array, dtype: str) -> tuple[Array, tuple[Array, Array]]:
-    return _linear(x, kernel, dtype), (x.astype(dtype), kernel)
+def _forward(x: Array, kernel: Array, dtype: str, layout: Layout) -> tuple[Array, Pair]:
+    return _linear(x, kernel, dtype, layout), (x.astype(dtype), kernel)
 
 
-def _backward(dtype: str, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+def _backward(dtype: str, layout: Layout, saved: Pair, cotangent: Array) -> Pair:
     # Autodiff alone would multiply the float32 cotangent in float32, at half the speed.
     x, kernel = saved
     return (
-        _contract("no,oi->ni", cotangent, kernel, dtype),
-        _contract("no,ni->oi", cotangent, x, dtype).astype(kernel.dtype),
+        _contract(f"no,{layout}->ni", cotangent, kernel, dtype),
+        _contract(f"no,ni->{layout}", cotangent, x, dtype).astype(kernel.dtype),
     )
 
 
@@ -56,10 +60,16 @@ _linear.defvjp(_forward, _backward)
 
 
 def linear(
-    x: Float[Array, "*rows d_in"], kernel: Float[Array | np.ndarray, "d_out d_in"], dtype: str
+    x: Float[Array, "*rows d_in"],
+    kernel: Float[Array | np.ndarray, "_ _"],
+    dtype: str,
+    layout: Layout = "oi",
 ) -> Float[Array, "*rows d_out"]:
-    """`x @ kernel.T`. Kernels keep the published files' layout, so loading transposes nothing."""
-    return _linear(x.reshape(-1, x.shape[-1]), kernel, dtype).reshape(*x.shape[:-1], -1)
+    """`x @ kernel.T`. Kernels keep the published files' layout, so loading transposes nothing.
+
+    The layout "io" gives `x @ kernel`: on CPU, XLA multiplies a transposed kernel in float32.
+    """
+    return _linear(x.reshape(-1, x.shape[-1]), kernel, dtype, layout).reshape(*x.shape[:-1], -1)
 
 
 def cast_kernels(params: PyTree, dtype: str) -> PyTree:

@@ -36,7 +36,7 @@ class Dense(nn.Module):
         init = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
         y = linear(x, self.param("kernel", init, (self.features, x.shape[-1])), self.dtype)
         if lora is not None:
-            y += linear(linear(x, lora.down.T, self.dtype), lora.up.T, self.dtype)
+            y += linear(linear(x, lora.down, self.dtype, "io"), lora.up, self.dtype, "io")
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,))
         return y
