@@ -89,6 +89,9 @@ def rows_of(name: str, scratch: str, machine: Row, with_compile: bool) -> Iterat
         for size in sizes:
             requests = {side: [size, *precision] for side in workers} | {"ours": [size]}
             first = {side: workers[side].call(*requests[side]) for side in workers}
+            if case.uses_torch:  # The heap still grows in the second call.
+                for side, worker in workers.items():
+                    worker.call(*requests[side])
             # NumPy compiles nothing, so its first call counts.
             calls = {side: [] if case.uses_torch else [first[side]] for side in workers}
             while more_rounds(calls["eager"]):

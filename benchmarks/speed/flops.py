@@ -17,6 +17,6 @@ OPERATIONS = {
     "embed": IMAGE_TOWER,
     "train_step": 2 * IMAGE_TOWER + 3 * ADAPTER,
     "prompt_step": 2 * (BLOCKS - 1) * OWN_PROMPT_TOKENS * 24 * TEXT_WIDTH**2,
-    "select": SQUARE + 3 * BLOCK,
+    "select": SQUARE + 3 * BLOCK - 4 * SQUARE,  # The last layer runs on the mean token alone.
     "aka_step": (3 + 1) * 2 * RESNET_MULTIPLY_ADDS,
 }

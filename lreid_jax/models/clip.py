@@ -71,6 +71,15 @@ class ImageTower(nn.Module):
     def final(self, params: PyTree, images: Array) -> Float[Array, "batch width"]:
         return self.run(params, images)[0].final
 
+    def mean_patch(self, params: PyTree, images: Array, block: int) -> Float[Array, "batch width"]:
+        """After that block, from 0. Its last layer is linear, so it runs on the mean alone."""
+        name = f"block_{block}"
+        _, seen = self.apply({"params": params}, images, mutable="intermediates")
+        (inputs,) = seen["intermediates"][name]["before_last_layer"]
+        x, hidden = (tokens[:, 1:].mean(axis=1) for tokens in inputs)
+        last_layer = Dense(self.width, "float32", parent=None)
+        return x + jnp.asarray(last_layer.apply({"params": params[name]["contract"]}, hidden))
+
     def cut(self, images: Array) -> Float[Array, "batch patches pixels"]:
         """Patches as rows, channels first, so that their convolution is one fast product."""
         rows, columns = self.grid(*images.shape[1:3])

@@ -48,8 +48,8 @@ class MeanPatch:
     block: int  # From 1.
 
     def __call__(self, params: PyTree, pixels: Array) -> Float[Array, "batch width"]:
-        _, tokens = self.tower.run(params, self.tower.preprocessing.normalise(pixels))
-        return tokens[self.block - 1][:, 1:].mean(axis=1)
+        images = self.tower.preprocessing.normalise(pixels)
+        return self.tower.mean_patch(params, images, self.block - 1)
 
 
 @dataclasses.dataclass(frozen=True)

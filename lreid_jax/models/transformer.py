@@ -74,8 +74,9 @@ class Block(nn.Module):
         positions = jnp.arange(keys.shape[1])[-x.shape[1] :][keep]
         attended = self.attend(dense("query", normed[:, keep]), keys, values, positions)
         x = x[:, keep] + dense("output", attended)
-        hidden = dense("expand", layer_norm("mlp_norm")(x), 4 * width)
-        return x + dense("contract", quick_gelu(hidden)), (keys, values)
+        hidden = quick_gelu(dense("expand", layer_norm("mlp_norm")(x), 4 * width))
+        self.sow("intermediates", "before_last_layer", (x, hidden))
+        return x + dense("contract", hidden), (keys, values)
 
     def attend(self, queries: Array, keys: Array, values: Array, positions: Array) -> Array:
         q, k, v = (

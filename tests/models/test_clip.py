@@ -39,6 +39,15 @@ def test_image_tower_equals_a_plain_transformer(rng, stride):
         assert relative_error(actual[0], expected) < 1e-5
 
 
+def test_the_mean_patch_is_the_mean_of_a_blocks_patch_tokens(clip, rng):
+    tower, images = clip.image_tower, rng.normal(size=(3, 32, 16, 3)).astype(np.float32)
+
+    _, tokens = jax.jit(tower.run)(clip.image_params, images)
+    actual = jax.jit(tower.mean_patch, static_argnums=2)(clip.image_params, images, 0)
+
+    assert relative_error(actual, np.mean(tokens[0][:, 1:], axis=1)) < 1e-5
+
+
 def test_text_tower_equals_the_whole_padded_prompt(clip, rng):
     t, slots = draw_clip(), rng.normal(size=(3, 4, 64)).astype(np.float32)
 
