@@ -135,6 +135,7 @@ def many_sites(folder: Path, source: Path, images: Path) -> None:
     ratios = np.divide(times[50], times[1])[1:]
     print(f"1 site: {one:.2f} s; 50 sites: {fifty:.2f} s; ratio {fifty / one:.3f}")
     print(f"the rounds' own ratios are {ratios.min():.2f} to {ratios.max():.2f}")
+    print(f"{own_memory():.1f} GiB are in use after all of them")
 
 
 def main() -> None:

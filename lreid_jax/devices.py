@@ -80,7 +80,7 @@ def map_rows(
     Each host gives its `own_rows` of every batch, and gets the result of all.
     """
     params = replicate(params)
-    result = np.empty(0, np.float32)
+    result: np.ndarray = np.empty(0, np.float32)
     for index, batch in enumerate(batches):
         rows = np.asarray(_rowwise(function)(params, shard(batch, batch_size)))
         if index == 0:

@@ -60,9 +60,10 @@ class Model:
                     f"the model in {folder} was made with other settings ({'; '.join(conflicts)}); "
                     "leave them out or start a new model"
                 )
-        self._weights: dict[str, Weights] = {}
         self._merged: tuple[object, Encoder] | None = None
-        self.method = method(config, self._load_weights)
+        # No bound method: that cycle would keep a dropped model's weights in memory.
+        load = functools.partial(_load_weights, folder, config, self.manifest)
+        self.method = method(config, functools.cache(load))
 
     @classmethod
     def open(
@@ -144,7 +145,7 @@ class Model:
         earlier = self.records
         if self.method.one_network:
             earlier = tuple(dataclasses.replace(other, sha256=digest) for other in earlier)
-        weights = {network.setting: self._load_weights(network) for network in self.method.networks}
+        weights = {x.setting: self.method.weights(x) for x in self.method.networks}
         # The first site's settings stay, so that no later call changes how it is embedded.
         lasting = self.manifest.settings if self.manifest else used
         after = store.Manifest(
@@ -265,18 +266,19 @@ class Model:
             )
         return space
 
-    def _load_weights(self, network: Network) -> Weights:
-        if network.setting not in self._weights:
-            source, pin = self.config[network.setting], None
-            if self.manifest:
-                pin = Pin(**self.manifest.weights[network.setting])
-                if source != pin.source and RANDOM in (source, pin.source):
-                    raise LreidError(
-                        f"the model in {self.folder} has the {network.setting} {pin.source!r}, not "
-                        f"{source!r}; leave that setting out or start a new model"
-                    )
-            self._weights[network.setting] = load_weights(network, source, pin, self.folder)
-        return self._weights[network.setting]
+
+def _load_weights(
+    folder: Path, config: ConfigDict, manifest: store.Manifest | None, network: Network
+) -> Weights:
+    source, pin = config[network.setting], None
+    if manifest:
+        pin = Pin(**manifest.weights[network.setting])
+        if source != pin.source and RANDOM in (source, pin.source):
+            raise LreidError(
+                f"the model in {folder} has the {network.setting} {pin.source!r}, not "
+                f"{source!r}; leave that setting out or start a new model"
+            )
+    return load_weights(network, source, pin, folder)
 
 
 def _thinned(values: Sequence[float]) -> list[float]:

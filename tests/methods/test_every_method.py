@@ -1,7 +1,9 @@
 """The tests that a method passes by being in `METHODS`."""
 
+import gc
 import json
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -32,6 +34,18 @@ def test_it_learns(finished, method):
         ".safetensors",
         "",
     }
+
+
+def test_a_dropped_model_frees_its_weights_at_once(finished, drawn, method):
+    model = Model.open(finished(method) / "model")
+    weights = [weakref.ref(model.method.weights(network)) for network in model.method.networks]
+    gc.disable()
+    try:
+        lreid_jax.embed(model, drawn / "street/query", site=model.sites[0])
+        del model
+        assert [reference() for reference in weights] == [None] * len(weights)
+    finally:
+        gc.enable()
 
 
 def test_it_resumes_bit_identically_and_its_domains_share_compilations(
