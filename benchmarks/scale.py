@@ -8,7 +8,6 @@ import argparse
 import contextlib
 import dataclasses
 import io
-import statistics
 import tempfile
 import threading
 import time
@@ -31,7 +30,7 @@ from lreid_jax.deploy.gallery import SEGMENT_ROWS, Gallery
 from lreid_jax.evaluation.ranking import Labels, cosine_distances, rank
 from lreid_jax.evaluation.reranking import reranked_distances
 
-MSMT17_QUERIES, ROUNDS = 11_659, 9
+MSMT17_QUERIES, ROUNDS = 11_659, 5
 rng = np.random.default_rng(0)
 
 
@@ -112,30 +111,37 @@ def large_site(folder: Path, images: int) -> None:
 
 
 def many_sites(folder: Path, source: Path, images: Path) -> None:
-    """Copies the first site of a real model, each copy with a look of its own."""
+    """Opens a model, recognises `images` and embeds them, in turns with 1 site and with 50."""
     reuse_freed_memory()
     model = lreid_jax.Model.open(source)
-    arrays, records, contents = model.learned[0].read(""), [], {}
-    for index in range(50):
-        content, digest = store.pack(arrays | {"signature.mean": arrays["signature.mean"] + index})
-        mixture = {str(index): model.records[0].mixture[model.sites[0]]}
-        records.append(store.SiteRecord(str(index), digest, mixture, [], model.records[0].facts))
-        contents[records[-1].file] = content
-    times: dict[int, list[float]] = {1: [], 50: []}
-    for count in times:
-        manifest = dataclasses.replace(model.manifest, sites=tuple(records[:count]))
-        store.commit(folder / str(count), None, manifest, contents)
+    models = {"1 site": (1, True), "50 sites, known": (50, True), "50 sites, unknown": (50, False)}
+    times: dict[str, list[float]] = {label: [] for label in models}
+    for label, (count, known) in models.items():
+        _write_copies(model, folder / label, count, known)
     for turn in range(ROUNDS + 1):
-        for count, seconds in sorted(times.items(), reverse=turn % 2 == 1):
+        for label in sorted(models, reverse=turn % 2 == 1):
             start = time.perf_counter()
-            result = lreid_jax.embed(folder / str(count), images)
-            seconds.append(time.perf_counter() - start)
-    one, fifty = (statistics.median(seconds[1:]) for seconds in times.values())
-    print(f"{len(result.names):,} images recognised as site {result.space.site}")
-    ratios = np.divide(times[50], times[1])[1:]
-    print(f"1 site: {one:.2f} s; 50 sites: {fifty:.2f} s; ratio {fifty / one:.3f}")
-    print(f"the rounds' own ratios are {ratios.min():.2f} to {ratios.max():.2f}")
-    print(f"{own_memory():.1f} GiB are in use after all of them")
+            result = lreid_jax.embed(folder / label, images)
+            times[label].append(time.perf_counter() - start)
+            assert (result.space.site is not None) == models[label][1]
+    for label, (_, *seconds) in times.items():
+        ratios = np.divide(seconds, times["1 site"][1:])
+        print(
+            f"{label}: {np.median(seconds):.2f} s, {np.median(ratios):.3f} times one site's "
+            f"({ratios.min():.2f} to {ratios.max():.2f})"
+        )
+
+
+def _write_copies(model: lreid_jax.Model, folder: Path, count: int, known: bool) -> None:
+    """Of the first site, each with a look of its own, which fits any images or none."""
+    arrays, first, records, contents = model.learned[0].read(""), model.records[0], [], {}
+    arrays["signature.limits"][1:] = 1e30 if known else 0
+    for index in range(count):
+        content, digest = store.pack(arrays | {"signature.mean": arrays["signature.mean"] + index})
+        mixture = {str(index): first.mixture[first.name]}
+        records.append(store.SiteRecord(str(index), digest, mixture, [], first.facts))
+        contents[records[-1].file] = content
+    store.commit(folder, None, dataclasses.replace(model.manifest, sites=tuple(records)), contents)
 
 
 def main() -> None:

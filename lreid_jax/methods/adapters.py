@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -36,9 +37,9 @@ class AdapterMethod(ClipMethod):
     ) -> PyTree:
         """The image tower with the mixture's adapters folded in. The others are never read."""
         used = [site for site in learned if site.name in mixture]
-        return self.merged(
-            [stored_adapter(site) for site in used], [mixture[site.name] for site in used], dtype
-        )
+        with ThreadPoolExecutor() as pool:  # Most of the reading is checking each file's hash.
+            adapters = list(pool.map(stored_adapter, used))
+        return self.merged(adapters, [mixture[site.name] for site in used], dtype)
 
     def merged(
         self,
