@@ -83,14 +83,14 @@ def test_square_positions_resize_back_to_ours(rng):
 @pytest.mark.reference
 @pytest.mark.parametrize("method", ON_CLIP)
 def test_transformers_loads_the_export(finished, drawn, tmp_path, method):
-    from transformers import CLIPImageProcessor, CLIPVisionModelWithProjection
+    from transformers import CLIPImageProcessorPil, CLIPVisionModelWithProjection
 
     model = finished(method) / "model"
     expected = lreid_jax.embed(model, drawn / "mall/query", site="drawn_mall")
 
     lreid_jax.export(model, "drawn_mall", "transformers", tmp_path / "mall")
 
-    inputs = CLIPImageProcessor.from_pretrained(tmp_path / "mall")(
+    inputs = CLIPImageProcessorPil.from_pretrained(tmp_path / "mall")(
         list(map(Image.open, expected.names)), return_tensors="pt"
     )
     network = CLIPVisionModelWithProjection.from_pretrained(tmp_path / "mall")

@@ -167,7 +167,7 @@ def test_stage_two_loss_and_gradient_against_peft(clip, reference, rng):
     objective = ImageObjective(clip.image_tower, lambda pixels, seeds: pixels)
 
     def total(params, frozen):
-        encoded = objective.encode(params, frozen, {"pixels": images, "seeds": None})
+        encoded, _ = objective.encode(params, frozen, {"pixels": images, "seeds": None})
         return sum(objective.losses(params, frozen, encoded, {"labels": labels}).values())
 
     loss, gradients = jax.jit(jax.value_and_grad(total))(
