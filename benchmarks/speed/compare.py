@@ -80,16 +80,19 @@ def rows_of(name: str, scratch: str, machine: Row, with_compile: bool) -> Iterat
         sides["eager"] = [peer_python, "torch_peers"]
         if with_compile:
             sides["compiled"] = [peer_python, "torch_peers", "compile"]
-    with contextlib.ExitStack() as stack:
-        workers = {
-            side: stack.enter_context(started(python, module, name, scratch, *options))
-            for side, (python, module, *options) in sides.items()
-        }
-        precision = [faster_precision(workers["eager"], sizes[0])] if case.uses_torch else []
-        for size in sizes:
+    precision: list[str] = []
+    for size in sizes:
+        # New processes for each size, so that the peak memory is its own.
+        with contextlib.ExitStack() as stack:
+            workers = {
+                side: stack.enter_context(started(python, module, name, scratch, *options))
+                for side, (python, module, *options) in sides.items()
+            }
+            if case.uses_torch and not precision:
+                precision = [faster_precision(workers["eager"], size)]
             requests = {side: [size, *precision] for side in workers} | {"ours": [size]}
             first = {side: workers[side].call(*requests[side]) for side in workers}
-            if case.uses_torch:  # The heap still grows in the second call.
+            if name.endswith("_step"):  # The heap still grows in the second step.
                 for side, worker in workers.items():
                     worker.call(*requests[side])
             # NumPy compiles nothing, so its first call counts.
@@ -97,24 +100,22 @@ def rows_of(name: str, scratch: str, machine: Row, with_compile: bool) -> Iterat
             while more_rounds(calls["eager"]):
                 for side, worker in workers.items():
                     calls[side].append(worker.call(*requests[side]))
-            times = {side: summary(first[side], calls[side]) for side in workers}
-            ours = times["ours"]["median"]
-            row = {
-                "name": name,
-                "size": f"{size} {case.unit}",
-                "peer": ", ".join([case.peer, *precision]),
-                "ratio": times["eager"]["median"] / ours,
-                "rounds": len(calls["ours"]),
-            }
-            if "compiled" in times:
-                row["ratio_to_compiled"] = times["compiled"]["median"] / ours
-            if name in OPERATIONS:
-                row["share_of_product_rate"] = OPERATIONS[name] * size / ours / machine["rate"]
-            if (result := first["ours"]["result"]) is not None:
-                row["difference"] = float(
-                    np.abs(np.subtract(result, first["eager"]["result"])).max()
-                )
-            yield row | times
+        times = {side: summary(first[side], calls[side]) for side in workers}
+        ours = times["ours"]["median"]
+        row = {
+            "name": name,
+            "size": f"{size} {case.unit}",
+            "peer": ", ".join([case.peer, *precision]),
+            "ratio": times["eager"]["median"] / ours,
+            "rounds": len(calls["ours"]),
+        }
+        if "compiled" in times:
+            row["ratio_to_compiled"] = times["compiled"]["median"] / ours
+        if name in OPERATIONS:
+            row["share_of_product_rate"] = OPERATIONS[name] * size / ours / machine["rate"]
+        if (result := first["ours"]["result"]) is not None:
+            row["difference"] = float(np.abs(np.subtract(result, first["eager"]["result"])).max())
+        yield row | times
 
 
 def more_rounds(calls: list[Row]) -> bool:
