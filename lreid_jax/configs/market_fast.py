@@ -1,4 +1,4 @@
-"""All of Market-1501 under its standard protocol, in under an hour on two CPU cores.
+"""All of Market-1501 under its standard protocol, in about an hour on two CPU cores.
 
 python -m lreid_jax.main --config market_fast --workdir runs/market --config.data_root=DATA
 """
