@@ -15,9 +15,11 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from lreid_jax.models import lora
-from lreid_jax.models.clip import PROMPT_SLOTS, ImageTower, TextTower
-from lreid_jax.models.resnet import ResNet
+from lreid_jax.backbones import lora
+from lreid_jax.backbones.clip_text import PROMPT_SLOTS, TextTower
+from lreid_jax.backbones.resnet import ResNet
+from lreid_jax.backbones.transformer import BlockShape
+from lreid_jax.backbones.vit import VisionTransformer
 from lreid_jax.selection import wasserstein
 
 TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}
@@ -37,19 +39,22 @@ def _with_gradient(function: Callable[[PyTree], Array], trained: PyTree) -> dict
 
 
 def image_tower() -> tuple[Computation, PyTree]:
-    tower = ImageTower(768, 12, 12, 512, 16, 16, "float32")
+    tower = VisionTransformer(768, 12, BlockShape(12, 3072), 16, 16, "float32", 512)
     params = jax.jit(tower.init)(jax.random.key(0), IMAGES)["params"]
 
     def compute(dtype: str, arrays: PyTree) -> dict[str, PyTree]:
-        params, images, adapter = arrays
-        run = tower.clone(dtype=dtype).run
-        return _with_gradient(lambda trained: run(params, images, trained)[0].projected, adapter)
+        params, images, adapters = arrays
+        run, mixture = tower.clone(dtype=dtype).features, jnp.ones((1, tower.blocks))
+        return _with_gradient(
+            lambda x: jnp.asarray(run(params, images, x, mixture).projected), adapters
+        )
 
-    return compute, (params, IMAGES, lora.new_adapter(params, list(lora.TARGETS), 32, rng))
+    adapter = lora.new_adapter(params, list(lora.TARGETS), 32, rng)
+    return compute, (params, IMAGES, lora.stack([adapter]))
 
 
 def text_tower() -> tuple[Computation, PyTree]:
-    tower = TextTower(512, 12, 8, 512, "float32")
+    tower = TextTower(512, 12, BlockShape(8, 2048), 512, "float32")
     slots = rng.normal(0, 0.02, (8, PROMPT_SLOTS, 512)).astype(np.float32)
 
     def compute(dtype: str, arrays: PyTree) -> dict[str, PyTree]:
@@ -65,8 +70,8 @@ def resnet() -> tuple[Computation, PyTree]:
 
     def compute(dtype: str, arrays: PyTree) -> dict[str, PyTree]:
         params, images = arrays
-        final = network.clone(dtype=dtype).final
-        return _with_gradient(lambda trained: final(trained, images), params)
+        run = network.clone(dtype=dtype).features
+        return _with_gradient(lambda trained: run(trained, images).pooled, params)
 
     return compute, (jax.jit(network.init)(jax.random.key(0), IMAGES)["params"], IMAGES)
 

@@ -15,17 +15,18 @@ from typing import Any
 
 import numpy as np
 
-import lreid_jax
 from lreid_jax.allocator import reuse_freed_memory
+from lreid_jax.data.dataset import Dataset, Split
 from lreid_jax.data.sampling import seeded_sample
-from lreid_jax.data.site import Site, Split
-from lreid_jax.deploy import calibration
-from lreid_jax.deploy.model import Model
-from lreid_jax.evaluation.scores import centre_cameras, score_site
-from lreid_jax.methods.steady import stored_signature
-from lreid_jax.protocol import Protocol, catalog_of, checked, load_protocol
-from lreid_jax.reporting.tables import aligned
+from lreid_jax.evaluation.scores import centre_cameras, score_dataset
+from lreid_jax.experiments.reporting.tables import aligned
+from lreid_jax.inference import calibration
+from lreid_jax.methods.steady.inference import looks, stored_signature
+from lreid_jax.model import changes
+from lreid_jax.model.model import Model
+from lreid_jax.model.protocol import Protocol, catalog_of, checked, load_protocol
 from lreid_jax.selection.recognition import Recogniser
+from lreid_jax.settings.loading import load_settings
 from lreid_jax.training.loop import Trainer
 
 PROBES = 1000
@@ -33,13 +34,14 @@ PROBE_SIZES = (1, 2, 8, 32, 128)
 rng = np.random.default_rng(0)
 
 
-def recognition_table(model: Model, sites: list[Site]) -> None:
+def recognition_table(model: Model, sites: list[Dataset]) -> None:
     """Right is the site itself, or "unknown" for one that was not learned."""
     method: Any = model.method
-    recogniser = Recogniser([stored_signature(site) for site in model.learned])
+    recogniser = Recogniser([stored_signature(site) for site in model.newest.values()])
     rows = [["% right (% another site), of", *(f"{size} image(s)" for size in PROBE_SIZES), "all"]]
     for site in sites:
-        features = method.looks(site.test_images.take(seeded_sample(len(site.test), PROBES)))
+        crops = site.test_images.take(seeded_sample(len(site.test), PROBES))
+        features = looks(method, model.pretrained, crops)
         right = model.sites.index(site.name) if site.name in model.sites else None
         rows.append([site.name])
         for size in PROBE_SIZES:
@@ -54,11 +56,12 @@ def recognition_table(model: Model, sites: list[Site]) -> None:
             answers = [recogniser.recognise(probe) for probe in probes]
             wrong = np.mean([answer not in (right, None) for answer in answers])
             rows[-1].append(f"{100 * answers.count(right) / len(answers):.1f} ({100 * wrong:.1f})")
-        rows[-1].append(str(model.nearest_route(site.test_images).site))
+        route = model.route(site.test_images)
+        rows[-1].append(f"{route.site} (surely {', '.join(route.present) or 'none'})")
     print(aligned(rows))
 
 
-def market_as_two_sites(market: Site) -> None:
+def market_as_two_sites(market: Dataset) -> None:
     """Recognition needs no trained adapter, so each site gets one step."""
     early = np.isin(np.array(market.cameras), ("1", "2", "3"))
     halves = [
@@ -70,22 +73,25 @@ def market_as_two_sites(market: Site) -> None:
         for name, mask in (("cameras 1-3", early), ("cameras 4-6", ~early))
     ]
     with tempfile.TemporaryDirectory() as folder:
-        config = lreid_jax.load_config("small", {"max_steps": 1, "steady.whitening_images": 32})
+        config = load_settings("small").changed({"max_steps": 1, "steady.whitening_images": 32})
         fresh = Model(Path(folder) / "model", config)
         for site in halves:
-            fresh.learn(
-                site.name, [checked(site, config)], Trainer(site.name, Path(folder) / site.name, 60)
+            changes.learn(
+                fresh,
+                site.name,
+                [checked(site, config)],
+                Trainer(site.name, Path(folder) / site.name, 60),
             )
         recognition_table(fresh, halves)
         print("twins:", fresh.twins(halves[0].name))
 
 
-def false_accepts(model: Model, market: Site) -> None:
+def false_accepts(model: Model, market: Dataset) -> None:
     """Market's test people are dealt into calibration people, gallery people and strangers."""
     people = np.unique(market.people[market.splits[0].query])
     rows = market.test[np.isin(market.people[market.test], people)]
     rows = rows[seeded_sample(len(rows), 8000)]
-    vectors = model.embed(market.images.take(rows), model.record(market.name).mixture)
+    vectors = model.encoder(market.name)(market.images.take(rows))
     who, rates, sizes = market.people[rows], (0.1, 0.01), (30, 100, 450)
     found = np.zeros((len(rates), len(sizes), 3, 20))
     for deal in range(found.shape[-1]):
@@ -125,16 +131,16 @@ def false_accepts(model: Model, market: Site) -> None:
 def ablation(model: Model, protocol: Protocol) -> None:
     """The parts and extras that need no other training, from one model."""
     table: dict[str, list[float]] = collections.defaultdict(list)
-    sites = [report.site for report in (*protocol.domains, *protocol.unseen)]
+    sites = [report.data for report in (*protocol.domains, *protocol.unseen)]
     for site in sites:
-        images, route = site.test_images, model.nearest_route(site.test_images)
-        vectors = model.embed(images, route.mixture)
-        whitening = model.method.head(route.mixture, model.learned)["projection"]  # type: ignore[attr-defined]
+        images, route = site.test_images, model.route(site.test_images)
+        encoder = model.encoder_for(route.mixture)
+        vectors, whitening = encoder(images), encoder.params["projection"]
         centred = vectors.copy()
         centre_cameras(site, centred)
-        mirrored = model.embed(dataclasses.replace(images, mirrored=True), route.mixture)
+        mirrored = encoder(dataclasses.replace(images, mirrored=True))
         token = vectors[:, : len(whitening)]  # Only an unknown site's vector has more.
-        newest = vectors if route.site else model.embed(images, model.records[-1].mixture)
+        newest = vectors if route.site else model.encoder(model.sites[-1])(images)
         variants = {
             "steady": vectors,
             "halves=0": token,
@@ -144,7 +150,7 @@ def ablation(model: Model, protocol: Protocol) -> None:
             "centre_cameras=true": centred,
         }
         for name, x in variants.items():
-            table[name].append(score_site(site, x / np.linalg.norm(x, axis=1)[:, None])["mAP"])
+            table[name].append(score_dataset(site, x / np.linalg.norm(x, axis=1)[:, None])["mAP"])
     seen, rows = len(protocol.domains), [["mAP", *(site.name for site in sites), "seen", "unseen"]]
     for name, scores in table.items():
         means = statistics.fmean(scores[:seen]), statistics.fmean(scores[seen:])
@@ -163,16 +169,16 @@ def main() -> None:
     reuse_freed_memory()
     model, config = (
         Model.open(options.model),
-        lreid_jax.load_config("small", {"data_root": options.data_root}),
+        load_settings("small").changed({"data_root": options.data_root}),
     )
     if options.case == "false_accepts":
         false_accepts(model, catalog_of(config).open("market1501"))
         return
     protocol = load_protocol(config)
     if options.case == "recognition":
-        recognition_table(model, [report.site for report in (*protocol.domains, *protocol.unseen)])
+        recognition_table(model, [report.data for report in (*protocol.domains, *protocol.unseen)])
     elif options.case == "cameras":
-        market_as_two_sites(protocol.domains[0].site)
+        market_as_two_sites(protocol.domains[0].data)
     else:
         ablation(model, protocol)
 

@@ -15,20 +15,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from PIL import Image
 from speed.cases import query_and_gallery, unit_vectors
 
 import lreid_jax
-from lreid_jax import devices
 from lreid_jax.allocator import reuse_freed_memory
-from lreid_jax.data.drawn import drawn_site
-from lreid_jax.data.images import Images
+from lreid_jax.backbones.vit_weights import draw_clip
+from lreid_jax.data.crops import Crops
+from lreid_jax.data.drawn import drawn_dataset
 from lreid_jax.data.loading import TrainingPixels
-from lreid_jax.deploy import store
-from lreid_jax.deploy.embeddings import Space
-from lreid_jax.deploy.gallery import SEGMENT_ROWS, Gallery
 from lreid_jax.evaluation.ranking import Labels, cosine_distances, rank
 from lreid_jax.evaluation.reranking import reranked_distances
+from lreid_jax.inference.search import nearest_entries
+from lreid_jax.runtime import devices
+from lreid_jax.store import gallery, model_folder
+from lreid_jax.store.embeddings import Space
+from lreid_jax.store.entries import Entry
 
 MSMT17_QUERIES, ROUNDS = 11_659, 5
 rng = np.random.default_rng(0)
@@ -52,7 +55,7 @@ def measured(label: str) -> Iterator[None]:
     done.set()
     seconds = time.perf_counter() - start
     print(
-        f"{label}: {seconds:.1f} s, peak {peak[0]:.2f} GiB, {peak[0] - before:.2f} above the start"
+        f"{label}: {seconds:.2f} s, peak {peak[0]:.2f} GiB, {peak[0] - before:.2f} above the start"
     )
 
 
@@ -66,9 +69,9 @@ def msmt17_size(rerank: bool) -> None:
 
 def host_rate() -> None:
     """Training batches at 256x128 from one thread. Augmentation is part of the device's step."""
-    drawn = drawn_site("drawn_street", 128).images
+    drawn = drawn_dataset("drawn_street", 128).images
     files = {name: _as_jpeg(drawn.open(row)) for row, name in enumerate(drawn.names)}
-    pixels = TrainingPixels(Images(drawn.names, files.__getitem__), (256, 128), 1024)
+    pixels = TrainingPixels(Crops(drawn.names, files.__getitem__), (256, 128), 1024)
     for label in ("decoding 128x64 JPEGs", "once cached"):
         start = time.process_time()
         for rows in np.array_split(rng.permutation(len(files)), len(files) // 32):
@@ -83,25 +86,40 @@ def _as_jpeg(image: Image.Image) -> bytes:
 
 
 def large_gallery(folder: Path, entries: int) -> None:
-    gallery = Gallery(folder, Space("random", {}, None))
-    for start in range(0, entries, SEGMENT_ROWS):
-        names = [f"/cameras/door/{row:09d}.jpg" for row in range(entries)[start:][:SEGMENT_ROWS]]
-        gallery = gallery.changed(names=names, vectors=unit_vectors(rng, len(names), 768))
-    for count in (1, 1000):
+    def add(place: Path, names: list[str]) -> float:
+        new, vectors = [*map(Entry, names)], unit_vectors(rng, len(names), 768)
+        start = time.perf_counter()
+        with gallery.writing(place, Space("random", {}, None)) as writer:
+            writer.add(new, vectors)
+        return time.perf_counter() - start
+
+    for size in (1000, entries):
+        for start in range(0, size, 2**16):
+            add(
+                folder / str(size), [f"/door/{row:09d}.jpg" for row in range(size)[start:][: 2**16]]
+            )
+        seconds = [add(folder / str(size), [f"/till/{row}.jpg"]) for row in range(25)]
+        print(f"adding one entry to {size:,}: {1000 * np.median(seconds):.1f} ms")
+    for count in (1, 1, 1000):
         queries = unit_vectors(rng, count, 768)
-        with measured(f"top 10 of {entries:,} entries for {count} queries"):
-            Gallery.open(folder).search(queries, 10)
+        label = f"top 10 of {entries:,} entries for {count} queries"
+        with measured(label), gallery.reading(folder / str(entries)) as stored:
+            nearest_entries(stored, queries, 10)
+    with measured("erasing one entry"):
+        lreid_jax.unindex("/door/000000007.jpg", folder / str(entries))
 
 
 def large_site(folder: Path, images: int) -> None:
-    """`tiny`'s networks at 256x128, so that pixels are as large as ever but cost little time."""
+    """A tiny network with large patches, so that full-size pixels cost little time."""
     reuse_freed_memory()
     for row in range(images):
         path = folder / "site" / f"{row // 20:06d}" / f"{row % 20}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(0, 256, (32, 16, 3), np.uint8)).save(path)
     print(f"{images:,} images are {images * 256 * 128 * 3 / 2**30:.1f} GiB of pixels at 256x128")
-    overrides = {"height": 256, "width": 128, "stride": 64, "min_steps": 1000, "max_steps": 1000}
+    safetensors.numpy.save_file(draw_clip(patch=64), folder / "model.safetensors")
+    overrides = {"backbone": folder, "height": 256, "width": 128, "stride": 64}
+    overrides |= {"min_steps": 1000, "max_steps": 1000}
     with measured("check and learn"):
         lreid_jax.learn(
             folder / "model", folder / "site", "large", config="tiny", overrides=overrides
@@ -134,14 +152,17 @@ def many_sites(folder: Path, source: Path, images: Path) -> None:
 
 def _write_copies(model: lreid_jax.Model, folder: Path, count: int, known: bool) -> None:
     """Of the first site, each with a look of its own, which fits any images or none."""
-    arrays, first, records, contents = model.learned[0].read(""), model.records[0], [], {}
+    first, revisions, contents = model.revision(model.sites[0]), [], {}
+    arrays = first.read("")
     arrays["signature.limits"][1:] = 1e30 if known else 0
     for index in range(count):
-        content, digest = store.pack(arrays | {"signature.mean": arrays["signature.mean"] + index})
-        mixture = {str(index): first.mixture[first.name]}
-        records.append(store.SiteRecord(str(index), digest, mixture, [], first.facts))
-        contents[records[-1].file] = content
-    store.commit(folder, None, dataclasses.replace(model.manifest, sites=tuple(records)), contents)
+        own = arrays | {"signature.mean": arrays["signature.mean"] + index}
+        content, sha256 = model_folder.pack(own)
+        file = model_folder.Blob(folder, model_folder.SITES, sha256)
+        mixture, contents[file.path] = {sha256: first.mixture[first.sha256]}, content
+        revisions.append(model_folder.Revision(str(index), file, mixture, (), first.facts, None))
+    manifest = dataclasses.replace(model.manifest, revisions=tuple(revisions))
+    model_folder.commit(folder, None, manifest, contents)
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ tpu() { run gcloud compute tpus tpu-vm "$@" --zone="$ZONE"; }
 scratch=$(mktemp -d)
 exists=false # Only a TPU that this script made is ever deleted.
 trap 'rm -rf "$scratch"; if $exists; then tpu delete "$TPU" --quiet; fi' EXIT
-run tar -czf "$scratch/lreid.tgz" -C "$ROOT" pyproject.toml README.md LICENSE lreid_jax
+run tar -czf "$scratch/lreid.tgz" -C "$ROOT" pyproject.toml README.md LICENSE lreid_jax configs
 install='mkdir -p lreid && cd lreid && tar -xzf ../lreid.tgz && python3 -m pip install -q uv &&
   python3 -m uv venv --python 3.12 env && python3 -m uv pip install --python env ".[gcs]" "jax[tpu]"'
 printf -v train '%q ' lreid/env/bin/python -m lreid_jax.main "$@"

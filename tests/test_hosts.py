@@ -11,19 +11,20 @@ import fsspec
 import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from helpers import MAIN, SHORT, contents, flags, on_devices, run_process, tiny, untimed
+from helpers import MAIN, SHORT, contents, flags, on_devices, run_process, short, tiny, untimed
 from tensorboardX.proto.event_pb2 import Event
 
 import lreid_jax
-from lreid_jax import devices, results
-from lreid_jax.data.drawn import drawn_site
-from lreid_jax.data.images import Images
+from lreid_jax.data.crops import Crops
+from lreid_jax.data.drawn import drawn_dataset
 from lreid_jax.data.loading import inference_batches
-from lreid_jax.errors import LreidError
+from lreid_jax.experiments import results
+from lreid_jax.runtime import devices
+from lreid_jax.runtime.errors import LreidError
 from lreid_jax.training import checkpoints, loop
 
 # It has both stages, and batches that eight devices do not divide.
-JOB = SHORT | {"method": "adalreid", "evaluate": "seen", "adalreid.prompts.batch_size": 12}
+JOB = short("adalreid") | {"evaluate": "seen", "adalreid.prompts.batch_size": 12}
 
 
 def two_hosts(workdir, **overrides):
@@ -86,8 +87,8 @@ def test_a_host_decodes_only_its_own_rows(monkeypatch):
     monkeypatch.setattr(devices.jax, "device_count", lambda: 8)
     monkeypatch.setattr(devices.jax, "process_count", lambda: 2)
     monkeypatch.setattr(devices.jax, "process_index", lambda: 1)
-    whole, read = drawn_site("drawn_mall", 2).images.take(range(15)), []
-    images = Images(whole.names, lambda name: read.append(name) or whole.read(name))
+    whole, read = drawn_dataset("drawn_mall", 2).images.take(range(15)), []
+    images = Crops(whole.names, lambda name: read.append(name) or whole.read(name))
 
     batches = list(inference_batches(images, (4, 2), 12, own=devices.own_rows(12)))
 
@@ -96,7 +97,7 @@ def test_a_host_decodes_only_its_own_rows(monkeypatch):
 
 @pytest.mark.parametrize("steps", [2, 4, 7, 12])  # Within and at the end of prompts and images.
 def test_after_a_sigterm_no_step_is_lost(tmp_path, monkeypatch, steps):
-    config, taken, take_step = tiny(**SHORT, method="adalreid"), [], loop.take_step
+    config, taken, take_step = tiny(**short("adalreid")), [], loop.take_step
 
     def counting(*arguments):
         taken.append(None)

@@ -11,7 +11,9 @@ from lreid_jax.data.catalog import Catalog
 from lreid_jax.evaluation.ranking import cosine_distances, rank
 from lreid_jax.evaluation.reranking import reranked_distances
 from lreid_jax.evaluation.scores import labels_of
+from lreid_jax.methods.adalreid.inference import selector_features
 from lreid_jax.selection.wasserstein import fit_gaussian, probe_gaussian, squared_distance
+from lreid_jax.settings.loading import load_settings
 
 pytestmark = pytest.mark.real_data
 
@@ -24,7 +26,7 @@ def catalog(data_root):
 @pytest.fixture(scope="module")
 def pretrained(tmp_path_factory):
     return lreid_jax.Model(
-        tmp_path_factory.mktemp("model"), lreid_jax.load_config("small", {"method": "adalreid"})
+        tmp_path_factory.mktemp("model"), load_settings("small").changed({"method": "adalreid"})
     )
 
 
@@ -51,7 +53,9 @@ def test_counts_are_the_official_ones(catalog, name):
 
 def test_metrics_equal_the_plain_ones_on_market_features(catalog, pretrained):
     site = splitting.smallest_identities(catalog.open("market1501"), 0, 40)
-    queries, gallery = (pretrained.embed(site.images.take(rows), {}) for rows in site.splits[0])
+    queries, gallery = (
+        pretrained.encoder_for({})(site.images.take(rows)) for rows in site.splits[0]
+    )
     labels = [labels_of(site, rows, True) for rows in site.splits[0]]
     pairs = [
         (cosine_distances(queries, gallery), -np.float64(queries) @ gallery.T),
@@ -69,7 +73,11 @@ def test_metrics_equal_the_plain_ones_on_market_features(catalog, pretrained):
 def test_the_selector_equals_scipy_on_inception_features(catalog, pretrained, rng):
     sites = [catalog.open(name) for name in ("market1501", "viper")]
     market, viper = (
-        pretrained.method._selector_features(site.images.take(rng.permutation(site.train)[:count]))
+        selector_features(
+            pretrained.method.selector,
+            pretrained.pretrained,
+            site.images.take(rng.permutation(site.train)[:count]),
+        )
         for site, count in zip(sites, (512, 128), strict=True)
     )
     stored = market[:384]

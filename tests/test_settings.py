@@ -1,8 +1,8 @@
 import pytest
 
-from lreid_jax import settings
 from lreid_jax.cli.flags import take_flags
-from lreid_jax.errors import LreidError
+from lreid_jax.runtime.errors import LreidError
+from lreid_jax.settings import loading as settings
 
 
 @pytest.mark.parametrize("name", ["tiny", "demo", "small", "default"])
@@ -31,6 +31,10 @@ def test_every_way_to_type_a_list_gives_the_list(arguments):
         ("method", "best", "choose from: steady, adalreid"),
         ("steady.rate", "-1", "at least 0"),
         ("steady.rate", "nan", "at least 0"),
+        ("pad", "1000000000000", "at most 512"),  # C50
+        ("min_steps", "9" * 400, "at most 1,000,000"),
+        ("backbone", "", "backbone is empty"),
+        ("steady.lora.targets", "", "targets is empty"),
         ("camera_rule", "maybe", "true or false"),
         ("batch_size", "30", "multiple of instances"),
         ("adalreid.lora.targets", "q,w", "targets 'w'"),

@@ -14,7 +14,7 @@ import jax
 import lreid_jax
 from lreid_jax.cli.process import run_process
 from lreid_jax.data.catalog import Catalog
-from lreid_jax.models.precision import linear, product_dtype
+from lreid_jax.runtime.precision import linear, product_dtype
 from speed import cases, rehearsal
 
 DISTINCT_PICTURES = 512

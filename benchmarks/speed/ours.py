@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 import lreid_jax
-from lreid_jax import devices
 from lreid_jax.allocator import reuse_freed_memory
 from lreid_jax.data.catalog import open_images
 from lreid_jax.data.loading import prefetch
 from lreid_jax.evaluation import ranking
 from lreid_jax.evaluation.reranking import reranked_distances
-from lreid_jax.methods.image_stage import IMAGE_STAGE
-from lreid_jax.methods.prompts import PROMPT_STAGE
+from lreid_jax.methods.clipreid.prompts import PROMPT_STAGE
+from lreid_jax.runtime import devices
+from lreid_jax.training.image_stage import IMAGE_STAGE
 from lreid_jax.training.loop import Stage
 from lreid_jax.training.step import take_step
 from speed import cases, rehearsal
@@ -44,7 +44,7 @@ def select(scratch: Path) -> Callable[[int], Work]:
     model = lreid_jax.Model.open(scratch / "model")
 
     def route(count: int) -> None:
-        model.nearest_route(open_images(cases.pictures(scratch, count)))
+        model.route(open_images(cases.pictures(scratch, count)))
 
     return lambda count: lambda: route(count)
 

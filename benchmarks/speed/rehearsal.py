@@ -4,21 +4,20 @@ import contextlib
 import dataclasses
 import functools
 import io
+import tempfile
 from pathlib import Path
 
-import numpy as np
 import safetensors.numpy
 
-import lreid_jax
+from lreid_jax.backbones.pretrained import NETWORKS
+from lreid_jax.backbones.resnet_weights import draw_resnet
+from lreid_jax.backbones.vit_weights import draw_clip
 from lreid_jax.data.catalog import open_images
 from lreid_jax.data.checks import Report
-from lreid_jax.data.site import TRAIN, Entry, Site, site_of
-from lreid_jax.deploy.model import Model
-from lreid_jax.methods import method_class
-from lreid_jax.methods.base import LearnedSite, Task
-from lreid_jax.models.clip_weights import CLIP, draw_clip
-from lreid_jax.models.resnet_weights import draw_resnet
-from lreid_jax.models.weights import RANDOM, Network, Weights, load_weights
+from lreid_jax.data.dataset import TRAIN, Dataset, Entry, dataset_of
+from lreid_jax.model import changes
+from lreid_jax.model.model import Model
+from lreid_jax.settings.checked import Settings
 from lreid_jax.training.loop import Stage, Trained, Trainer
 from lreid_jax.training.step import TOTAL
 from speed import cases
@@ -41,49 +40,38 @@ class Rehearsal(Trainer):
         return Trained(stage.params, stage.running, {TOTAL: [0.0]})
 
 
-def site_with(scratch: Path, people: int) -> Site:
+def site_with(scratch: Path, people: int) -> Dataset:
     images = open_images(cases.pictures(scratch, SITE_PICTURES))
     names = enumerate(images.names[: people * cases.INSTANCES])
     entries = (Entry(name, str(row // cases.INSTANCES), None, TRAIN) for row, name in names)
-    return site_of("site", images, entries, "training only")
+    return dataset_of("site", images, entries, "training only")
+
+
+def _rehearsed(model: Model, data: Dataset, sites: int) -> Rehearsal:
+    """Learns `data` so many times, with heads as large as Market's, and gives the last trainer."""
+    for name in map(str, range(sites)):
+        trainer, report = (
+            Rehearsal(name, model.folder / "none", 0),
+            Report(data, {}, "", [], [], []),
+        )
+        with contextlib.redirect_stderr(io.StringIO()):  # It would warn that the sites are twins.
+            changes.learn(model, name, [report], trainer, [cases.CLASSES] * sites)
+    return trainer
 
 
 def write_model(scratch: Path) -> Model:
     """A `steady` model of five sites under the config `default`."""
     (scratch / "clip").mkdir()
-    safetensors.numpy.save_file(FULL_SIZE["backbone"](), scratch / "clip" / CLIP.file_names[0])
-    config = lreid_jax.load_config("default", {"backbone": scratch / "clip", "batch_size": 8})
-    model, report = (
-        Model(scratch / "model", config),
-        Report(site_with(scratch, 2), {}, "", [], [], []),
-    )
-    for name in map(str, range(cases.SITES)):
-        with contextlib.redirect_stderr(io.StringIO()):  # It would warn that the sites are twins.
-            model.learn(name, [report], Rehearsal(name, scratch / "none", 0))
+    safetensors.numpy.save_file(FULL_SIZE["backbone"](), scratch / "clip" / "model.safetensors")
+    model = Model(scratch / "model", Settings.of({"backbone": scratch / "clip", "batch_size": 8}))
+    _rehearsed(model, site_with(scratch, 2), cases.SITES)
     return model
 
 
-@functools.cache
-def _weights(network: Network) -> Weights:
-    draw = FULL_SIZE.get(network.setting, network.draw)
-    return load_weights(dataclasses.replace(network, draw=draw), RANDOM)
-
-
 def last_sites_stages(scratch: Path, sites: int, settings: dict[str, object]) -> dict[str, Stage]:
-    """What a method would train after `sites - 1` others, with heads as large as Market's."""
-    config = lreid_jax.load_config("default", settings)
-    method = method_class(config.method)(config, _weights)
-    learned: list[LearnedSite] = []
-    for name in map(str, range(sites)):
-        site = site_with(scratch, SITE_PICTURES // cases.INSTANCES).replace(name=name)
-        trainer = Rehearsal(name, scratch / "none", 0)
-        lesson = method.learn(Task(site, learned, trainer, 0, [cases.CLASSES] * sites))
-        learned = [
-            *learned,
-            LearnedSite(name, lesson.mixture, functools.partial(_part, lesson.arrays)),
-        ]
-    return trainer.stages
-
-
-def _part(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
-    return {name: array for name, array in arrays.items() if name.startswith(prefix)}
+    """What a method would train after `sites - 1` others."""
+    for setting, draw in FULL_SIZE.items():
+        NETWORKS[setting] = dataclasses.replace(NETWORKS[setting], draw=draw)
+    chosen = Settings.of(dict.fromkeys(NETWORKS, "random") | settings)
+    model = Model(Path(tempfile.mkdtemp(dir=scratch)), chosen)
+    return _rehearsed(model, site_with(scratch, SITE_PICTURES // cases.INSTANCES), sites).stages

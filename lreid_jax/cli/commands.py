@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import lreid_jax
 from lreid_jax.cli import output
+from lreid_jax.cli.flags import PLUGIN, PLUGIN_HELP, take_flags, take_grid
 from lreid_jax.cli.process import run_process
-from lreid_jax.errors import LreidError
+from lreid_jax.runtime.errors import LreidError
 
 Argument = tuple[str, dict[str, Any]]
 
@@ -19,8 +20,9 @@ def argument(name: str, help: str, **options: Any) -> Argument:
 
 
 SITE_HELP = (
-    "a benchmark's folder or name, a folder with a subfolder per person, a folder of "
-    "Market-style names, or a CSV list with the columns path,identity[,camera][,split]"
+    "a benchmark's folder or name, a folder tree of people, a folder of Market-style names, or a "
+    "list with the columns path,identity[,camera][,split]; FOLDER@camera/person names the levels "
+    "of a tree"
 )
 MODEL = argument("model", "a model folder", metavar="MODEL")
 SITE = argument("site", SITE_HELP, metavar="SITE")
@@ -92,7 +94,7 @@ COMMANDS = {
         ],
         output.embed,
     ),
-    "route": Command("say which site the images come from", [MODEL, IMAGES, BATCH], output.route),
+    "route": Command("say which site the images come from", [MODEL, IMAGES], output.route),
     "index": Command(
         "create or extend a gallery", [MODEL, IMAGES, GALLERY, NAMED, BATCH], output.gallery
     ),
@@ -134,6 +136,7 @@ COMMANDS = {
                 type=float,
                 required=True,
             ),
+            NAMED,
             BATCH,
         ],
         output.gallery,
@@ -216,11 +219,22 @@ COMMANDS = {
 SHORTHANDS = {"batch_size": "embed_batch_size", "rerank": "rerank"}
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata
+
+        print(f"lreid {metadata.version('lreid_jax')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lreid",
         description="Lifelong person re-identification: one model for site after site.",
         epilog="`lreid COMMAND --help` says more. For experiments: python -m lreid_jax.main",
+    )
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="print the version"
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, command in COMMANDS.items():
@@ -233,16 +247,17 @@ def _parser() -> argparse.ArgumentParser:
         )
         for flag, options in command.arguments:
             own.add_argument(flag, **options)
+        own.add_argument(PLUGIN, metavar="FILE.py", help=PLUGIN_HELP)
         own.add_argument("--json", action="store_true", help="print only JSON on standard output")
     return parser
 
 
 def dispatch(arguments: Sequence[str]) -> int:
-    from lreid_jax.cli.flags import take_flags, take_grid
-
     overrides, rest = take_flags(arguments)
     options = vars(_parser().parse_args(rest))
     name, as_json = options.pop("command"), options.pop("json")
+    if options.pop("plugin"):  # `take_flags` has taken it, unless it was abbreviated.
+        raise LreidError(f"write {PLUGIN} in full")
     for option, setting in SHORTHANDS.items():
         if (value := options.pop(option, None)) is not None:
             overrides[setting] = value

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lreid_jax.reporting.comparison import comparison_remarks, comparison_table
-from lreid_jax.reporting.tables import aligned, counts_table, rules_of
+from lreid_jax.experiments.reporting.comparison import comparison_remarks, comparison_table
+from lreid_jax.experiments.reporting.tables import aligned, counts_table, rules_of
 
 Result = dict[str, Any]
 MAX_LINES = 200
@@ -26,6 +26,7 @@ def check(result: Result) -> str:
         f"{result['cameras']} camera(s)" if result["cameras"] else "no cameras, so no camera rule"
     )
     lines = [f"{result['site']}: {result['protocol']}; {cameras}", aligned(counts_table(result))]
+    lines += [f"Read as: {result['reading']}."] * bool(result["reading"])
     for kind in ("note", "warning", "error"):
         lines += [f"{kind}: {line}" for line in result[f"{kind}s"][:MAX_LINES]]
     if len(result["errors"]) > MAX_LINES:
@@ -46,10 +47,22 @@ def learn(result: Result) -> str:
 
 def evaluate(result: Result) -> str:
     table = aligned([list(SCORE_TITLES.values()), [f"{result[key]:.1f}" for key in SCORE_TITLES]])
-    return (
-        f"{table}\n{result['queries']:,} queries; {rules_of(result)}.\nAP is the "
-        f"{result['ap_rule']}. {_whose(result)}"
-    )
+    lines = [
+        table,
+        f"{result['queries']:,} queries; {rules_of(result)}.",
+        f"AP is the {result['ap_rule']}. {_whose(result)}",
+    ]
+    if result["trained_labels"]:
+        lines.append(
+            f"warning: {result['trained_labels']:,} test people have the label of someone whom the "
+            "model was trained on at this site. If they are the same people, the score is too high."
+        )
+    if result["trained_people"] is None:
+        lines.append(
+            "warning: a site of this model is from before models kept a record of their training "
+            "images, so it cannot tell whether these test people were among them."
+        )
+    return "\n".join(lines)
 
 
 def comparison(rows: list[Result]) -> str:

@@ -1,12 +1,19 @@
-"""Shipped configs. Each module has `get_config()`, and one for a table has `VARIANTS`: its rows."""
+"""Shipped configs. Each module has `get_config()`, and one for a table has `VARIANTS`: its rows.
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+The presets are here. The experiments are in the repository's `configs/`, which a wheel adds here.
+"""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-class Variant(NamedTuple):
-    """A row of a table, which `lreid sweep` runs."""
+from lreid_jax.settings.loading import Variant
 
-    overrides: Mapping[str, Any]
-    # mAP, and rank-1 where it was given, in percent: for "seen", "unseen" or a test set's name.
-    published: Mapping[str, tuple[float, ...]] = {}
+__all__ = ["Variant"]
+
+_checkout = Path(__file__).parents[2]
+if (_checkout / "configs" / "aka_order1.py").is_file():
+    __path__.append(str(_checkout / "configs"))
+
+if TYPE_CHECKING:  # Type checkers do not follow `__path__`.
+
+    def __getattr__(name: str) -> Any: ...

@@ -12,9 +12,9 @@ import zlib
 import numpy as np
 from PIL import Image, ImageDraw
 
-from lreid_jax.data.images import Images, encode_png
+from lreid_jax.data.crops import Crops, encode_png
+from lreid_jax.data.dataset import GALLERY, QUERY, TRAIN, Dataset, Entry, dataset_of
 from lreid_jax.data.names import MARKET_NAME
-from lreid_jax.data.site import GALLERY, QUERY, TRAIN, Entry, Site, site_of
 
 WIDTH, HEIGHT = 64, 128
 CAMERAS = 3
@@ -43,7 +43,7 @@ LOOKS = {
 }
 
 
-def drawn_site(name: str, people: int) -> Site:
+def drawn_dataset(name: str, people: int) -> Dataset:
     """A site with so many people to train on, and as many others to test on."""
     entries = []
     for person in range(1, 2 * people + 1):
@@ -52,7 +52,7 @@ def drawn_site(name: str, people: int) -> Site:
             part = TRAIN if person <= people else QUERY if shot == person % CAMERAS else GALLERY
             path = f"{part}/{person:04d}_c{camera}_{shot}.png"
             entries.append(Entry(path, str(person), str(camera), part))
-    return site_of(name, Images([], functools.partial(_draw, name)), entries, "drawn pedestrians")
+    return dataset_of(name, Crops([], functools.partial(_draw, name)), entries, "drawn pedestrians")
 
 
 def _rng(*words: object) -> np.random.Generator:
@@ -67,15 +67,15 @@ def _colour(rng: np.random.Generator) -> Colour:
 
 
 @functools.lru_cache(maxsize=4096)
-def _draw(site: str, path: str) -> bytes:
-    entry, look, shot = MARKET_NAME.parse(path), LOOKS[site], _rng(site, path)
+def _draw(data: str, path: str) -> bytes:
+    entry, look, shot = MARKET_NAME.parse(path), LOOKS[data], _rng(data, path)
     assert entry is not None
     image = _background(look, shot)
-    _person(ImageDraw.Draw(image), _rng(site, "person", entry.identity), shot)
+    _person(ImageDraw.Draw(image), _rng(data, "person", entry.identity), shot)
     if shot.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     image = image.resize((look.pixels_high // 2, look.pixels_high), Image.Resampling.BOX)
-    tint = _rng(site, "camera", entry.camera).uniform(0.88, 1.12, 3)
+    tint = _rng(data, "camera", entry.camera).uniform(0.88, 1.12, 3)
     pixels = np.asarray(image) * tint * look.light * shot.uniform(0.85, 1.15)
     return encode_png(shot.normal(pixels, look.noise).clip(0, 255).astype(np.uint8))
 

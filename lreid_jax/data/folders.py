@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from lreid_jax.data.images import is_image
-from lreid_jax.data.site import MAX_IMAGES
-from lreid_jax.errors import LreidError, some
-from lreid_jax.files import is_url
+from lreid_jax.data.crops import is_image
+from lreid_jax.data.dataset import MAX_IMAGES
+from lreid_jax.runtime.errors import LreidError, some
+from lreid_jax.runtime.files import is_url
 
 MAX_DEPTH = 16
 # What file servers and archivers put beside the pictures. Some hold thumbnails.

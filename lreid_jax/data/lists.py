@@ -1,88 +1,36 @@
-"""CSV lists of images, as spreadsheets and people save them."""
+"""Lists of images: which column is which, and the labels in them."""
 
 import collections
-import csv
 import difflib
-import io
 import itertools
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from etils import epath
 
-from lreid_jax.data.images import files_in
-from lreid_jax.data.site import MAX_IMAGES, PARTS, Entry, Site, loose_form, site_of
-from lreid_jax.errors import LreidError, some
-from lreid_jax.files import is_url
+from lreid_jax.data import parts
+from lreid_jax.data.crops import files_in
+from lreid_jax.data.dataset import Dataset, Entry, dataset_of
+from lreid_jax.data.names import JUNK
+from lreid_jax.data.tables import (
+    CAMERA,
+    IDENTITY,
+    PATH,
+    SPELLINGS,
+    SPLIT,
+    Row,
+    column_called,
+    read_table,
+)
+from lreid_jax.runtime.errors import LreidError, some
+from lreid_jax.runtime.files import is_url
 
-COLUMNS = ("path", "identity", "camera", "split")
-SEPARATORS = ",;\t|"
-MAX_LIST_BYTES = 2**30
-MAX_LINES_ABOVE_HEADER = 100
-# Ignoring one of these would silently change the scores.
-LOOKALIKES = {
-    "cam": "camera",
-    "camid": "camera",
-    "cam_id": "camera",
-    "set": "split",
-    "subset": "split",
-}
 INVISIBLE = re.compile(r"[\x00\u200b\ufeff]")
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
-
-Row = tuple[int, list[str]]
-
-
-def read_text(path: epath.Path) -> str:
-    if path.stat().length > MAX_LIST_BYTES:
-        raise LreidError(
-            f"{path} is over the limit of {MAX_LIST_BYTES >> 30} GiB for a list; divide it"
-        )
-    try:
-        text = path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise LreidError(
-            f"{path} is not UTF-8 text (byte {error.start}); save the list as 'CSV UTF-8'"
-        ) from None
-    if max(text.count("\n"), text.count("\r")) > MAX_IMAGES + MAX_LINES_ABOVE_HEADER:
-        raise LreidError(f"{path} is over the limit of {MAX_IMAGES:,} rows for a list; divide it")
-    return text
-
-
-def _lines(text: str) -> io.StringIO:
-    return io.StringIO(text, newline="")
-
-
-def _rows(path: epath.Path, text: str, separator: str, skip: int) -> Iterator[Row]:
-    lines = itertools.islice(_lines(text), skip, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]):
-                yield skip + reader.line_num, stripped
-    except csv.Error as error:
-        raise LreidError(
-            f"{path}, line {skip + reader.line_num}: {error}; is a quote left open?"
-        ) from None
-
-
-def find_table(
-    path: epath.Path, text: str, required: set[str]
-) -> tuple[list[str], Iterator[Row]] | None:
-    """The first header with the `required` columns, and the rows below it."""
-    top = itertools.islice(_lines(text[: 2**20]), MAX_LINES_ABOVE_HEADER)
-    for (index, line), separator in itertools.product(enumerate(top), SEPARATORS):
-        for _, cells in _rows(path, line, separator, 0):
-            header = [cell.casefold() for cell in cells]
-            if required <= set(header):
-                if twice := [column for column in COLUMNS if header.count(column) > 1]:
-                    raise LreidError(f"{path} has two columns called {twice[0]}; remove one")
-                rows = _rows(path, text, separator, index + 1)
-                # Lists that were joined repeat their header.
-                return header, (row for row in rows if row[1] != cells)
-    return None
+ROWS_LOOKED_AT = 100_000  # Where a column is told by its values.
+HEADER_ADVICE = "its first row should read path,identity,camera,split (the last two are optional)"
 
 
 def image_path(cell: str) -> str:
@@ -90,38 +38,107 @@ def image_path(cell: str) -> str:
 
 
 def read_paths(path: epath.Path) -> list[str]:
-    """The `path` column of a CSV list, or the lines of a plain one."""
-    text = read_text(path)
-    if table := find_table(path, text, {"path"}):
-        column = table[0].index("path")
-        cells = ["".join(cells[column : column + 1]) for _, cells in table[1]]
-    else:
-        cells = [line.strip().strip('"') for line in _lines(text)]
-    return sorted({image_path(cell) for cell in cells if cell})
+    """The paths of a list, whatever else it holds."""
+    header, rows = read_table(path, {PATH})
+    column = _titled(path, header, [PATH]).get(PATH, 0) if header else 0
+    return sorted({image_path(cell) for _, cells in rows for cell in cells[column:][:1] if cell})
 
 
-def read_list(path: epath.Path) -> Site:
-    """A site from the columns path, identity and optionally camera and split."""
-    table = find_table(path, read_text(path), {"path", "identity"})
-    if table is None:
+def read_list(path: epath.Path) -> Dataset:
+    """A dataset from the columns path, identity and optionally camera and split."""
+    header, rows = read_table(path, {PATH, IDENTITY})
+    first = list(itertools.islice(rows, ROWS_LOOKED_AT))
+    values = [{*own} - {""} for own in itertools.zip_longest(*(x for _, x in first), fillvalue="")]
+    columns = _columns(path, header, values) if header else _columns_in_order(path, values)
+    width = max(x for x, title in enumerate(header) if title) + 1 if header else len(columns)
+    entries, faults = _entries(itertools.chain(first, rows), columns, width)
+    kept, notes = parts.assigned([entry for entry in entries if entry.identity != JUNK])
+    if junk := sum(entry.identity == JUNK for entry in entries):
+        notes.append(f"dropped {junk:,} junk images (identity -1)")
+    titles = header or [f"column {number + 1}" for number in range(width)]
+    if unused := [x for index, x in enumerate(titles) if x and index not in columns.values()]:
+        notes.append(f"ignored the column(s) {some(unused)}")
+    renamed = [f"{name} from {titles[x]}" for name, x in columns.items() if titles[x] != name]
+    return (
+        dataset_of(path.stem, files_in(path.parent, []), kept, "the list's split")
+        .replace(faults=tuple(f"{path.name}, {fault}" for fault in faults))
+        .replace(reading=", ".join(renamed) or None)
+        .noting(*notes)
+    )
+
+
+def _titled(path: epath.Path, header: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+    """A column's own name goes before its other names."""
+    columns: dict[str, int] = {}
+    for name in wanted:
+        found = [x for x, title in enumerate(header) if title == name]
+        found = found or [x for x, title in enumerate(header) if column_called(title) == name]
+        titles = [header[x] for x in found]
+        if titles.count(name) > 1:
+            raise LreidError(f"{path} has two columns called {name}; remove one")
+        if len(found) > 1:
+            raise LreidError(
+                f"{path} has the columns {' and '.join(titles)}, each of which could be the "
+                f"{name}; rename the right one to {name}"
+            )
+        if found:
+            columns[name] = found[0]
+    return columns
+
+
+def _holds_parts(values: set[str]) -> bool:
+    return bool(values) and all(map(parts.kinds_in, values))
+
+
+def _columns(path: epath.Path, header: Sequence[str], values: Sequence[set[str]]) -> dict[str, int]:
+    columns = _titled(path, header, SPELLINGS)
+    if not {PATH, IDENTITY} <= {*columns}:
+        raise _no_header(path)
+    for index, title in enumerate(header):
+        if index in columns.values():
+            continue
+        if index < len(values) and _holds_parts(values[index]):
+            columns.setdefault(SPLIT, index)
+        # Ignoring a mistyped column would silently change the scores.
+        for meant in difflib.get_close_matches(title, {*SPELLINGS} - {*columns}, 1, cutoff=0.75):
+            raise LreidError(
+                f"{path} has a column {title!r} but none called {meant}; rename it to {meant}, or "
+                "remove it if it means something else"
+            )
+    return columns
+
+
+def _columns_in_order(path: epath.Path, values: Sequence[set[str]]) -> dict[str, int]:
+    """Without a header: the path, the identity, perhaps the camera, and the split anywhere."""
+    split = [index for index, own in enumerate(values) if index and _holds_parts(own)][:1]
+    labels = [index for index in range(1, len(values)) if index not in split]
+    if not 1 <= len(labels) <= 2:
+        raise _no_header(path)
+    if len(values[labels[-1]]) > len(values[labels[0]]):
         raise LreidError(
-            f"{path} has no header with the columns path and identity; its first row should read "
-            "path,identity,camera,split (the last two are optional)"
+            f"{path} has no header, and its columns could be path, identity, camera, or else "
+            "path, camera, identity, since the last has more values; add a header that says which"
         )
-    header, rows = table
-    unused = [column for column in header if column and column not in COLUMNS]
-    _refuse_lookalikes(path, header, unused)
-    width = max(index for index, column in enumerate(header) if column) + 1
+    named = [*zip((IDENTITY, CAMERA), labels, strict=False), *zip([SPLIT], split, strict=False)]
+    return {PATH: 0, **dict(named)}
+
+
+def _no_header(path: epath.Path) -> LreidError:
+    return LreidError(f"{path} has no header with the columns path and identity; {HEADER_ADVICE}")
+
+
+def _entries(
+    rows: Iterator[Row], columns: dict[str, int], width: int
+) -> tuple[list[Entry], list[str]]:
     entries: dict[str, Entry] = {}
     lines: dict[str, list[int]] = collections.defaultdict(list)  # By what is wrong with them.
     for line, cells in rows:
-        row = dict(zip(header, cells, strict=False))
-        identity, camera = _label(row.get("identity", "")), _label(row.get("camera", ""))
+        row = {name: cells[index] for name, index in columns.items() if index < len(cells)}
         entry = Entry(
-            image_path(row.get("path", "")),
-            identity,
-            camera or None,
-            row.get("split", "").lower() or None,
+            image_path(row.get(PATH, "")),
+            _label(row.get(IDENTITY, "")),
+            _label(row.get(CAMERA, "")) or None,
+            row.get(SPLIT, "").lower() or None,
         )
         fault = (
             "more cells than the header; put quotes around text with a separator"
@@ -133,18 +150,13 @@ def read_list(path: epath.Path) -> Site:
         if fault:
             lines[fault].append(line)
             continue
-        for column, value in (("camera", entry.camera), ("split", entry.part)):
-            if value is None and column in header:
+        for column, value in ((CAMERA, entry.camera), (SPLIT, entry.part)):
+            if value is None and column in columns:
                 lines[_blank(column)].append(line)
-    for column, field in (("camera", "camera"), ("split", "part")):
+    for column, field in ((CAMERA, "camera"), (SPLIT, "part")):
         if not any(getattr(entry, field) for entry in entries.values()):
             lines.pop(_blank(column), None)  # An empty column is as good as none.
-    site = site_of(path.stem, files_in(path.parent, []), entries.values(), "the list's split")
-    faults = tuple(
-        f"{path.name}, line {some(numbers)}: {fault}" for fault, numbers in lines.items()
-    )
-    notes = [f"ignored the column(s) {some(unused)}"] if unused else []
-    return site.replace(faults=faults).noting(*notes, *_similar_labels(site))
+    return list(entries.values()), [f"line {some(own)}: {fault}" for fault, own in lines.items()]
 
 
 def _label(cell: str) -> str:
@@ -159,30 +171,10 @@ def _blank(column: str) -> str:
 def _fault(entry: Entry) -> str | None:
     if entry.name == "." or not entry.identity:
         return "no path or no identity; fill it in or remove the row"
-    if entry.part not in (None, *PARTS):
-        return "the split is not train, query or gallery; correct it"
+    if entry.part and not parts.kinds_in(entry.part):
+        return "the split is not train, val, test, query or gallery; correct it"
     if ROUNDED_NUMBER.fullmatch(entry.identity):
         return (
             "a spreadsheet rounded the identity to a form like 1.2E+11; format the column as text"
         )
     return None
-
-
-def _refuse_lookalikes(path: epath.Path, header: list[str], unused: list[str]) -> None:
-    for column in unused:
-        close = difflib.get_close_matches(column, COLUMNS, n=1, cutoff=0.75)
-        meant = LOOKALIKES.get(column) or "".join(close)
-        if meant and meant not in header:
-            raise LreidError(
-                f"{path} has a column {column!r} but none called {meant}; rename it to {meant}, or "
-                "remove it if it means something else"
-            )
-
-
-def _similar_labels(site: Site) -> Iterator[str]:
-    for kind, labels in (("identities", site.identities), ("cameras", site.cameras or ())):
-        spellings = collections.defaultdict(list)
-        for label in sorted(set(labels)):
-            spellings[loose_form(label)].append(label)
-        if similar := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-            yield f"labels are text, so these count as different {kind}: {some(similar)}"

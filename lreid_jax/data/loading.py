@@ -1,14 +1,16 @@
 """From pictures to batches of pixels, ahead of the devices and in bounded memory."""
 
+import collections
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from lreid_jax.data.images import Images
+from lreid_jax.data.crops import Crops
 
 T = TypeVar("T")
 
@@ -17,12 +19,14 @@ THREADS = min(os.cpu_count() or 1, 16)
 
 def prefetch(make: Callable[[int], T], start: int, stop: int) -> Iterator[T]:
     """Yields `make(start)` to `make(stop - 1)`, which threads prepare a little ahead."""
-    if stop - start <= 1:  # Not worth importing Grain for.
-        return map(make, range(start, stop))
-    import grain
-
-    options = grain.ReadOptions(num_threads=THREADS, prefetch_buffer_size=2 * THREADS)
-    return iter(grain.MapDataset.range(start, stop).map(make).to_iter_dataset(options))
+    ahead: collections.deque[Future[T]] = collections.deque()
+    with ThreadPoolExecutor(THREADS) as pool:
+        for index in range(start, stop):
+            ahead.append(pool.submit(make, index))
+            if len(ahead) > 2 * THREADS:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
 
 
 def _stacked(pictures: list[np.ndarray], size: tuple[int, int]) -> np.ndarray:
@@ -31,7 +35,7 @@ def _stacked(pictures: list[np.ndarray], size: tuple[int, int]) -> np.ndarray:
 
 
 def inference_batches(
-    images: Images,
+    images: Crops,
     size: tuple[int, int],
     batch_size: int,
     resize: str = "bilinear",
@@ -51,7 +55,7 @@ def inference_batches(
 class TrainingPixels:
     """Decodes each image once, as far as `cache_mib` reaches; the rest each time."""
 
-    def __init__(self, images: Images, size: tuple[int, int], cache_mib: int) -> None:
+    def __init__(self, images: Crops, size: tuple[int, int], cache_mib: int) -> None:
         self._images, self._size = images, size
         self._capacity = cache_mib * 2**20 // (3 * size[0] * size[1])
         self._cache: dict[int, np.ndarray] = {}

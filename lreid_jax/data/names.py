@@ -2,12 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
+from lreid_jax.data.crops import files_in, is_image
+from lreid_jax.data.dataset import GALLERY, QUERY, TRAIN, Dataset, Entry, dataset_of
 from lreid_jax.data.folders import Folder, ignored_note, list_images
-from lreid_jax.data.images import files_in
-from lreid_jax.data.site import GALLERY, QUERY, TRAIN, Entry, Site, site_of
-from lreid_jax.errors import some
+from lreid_jax.runtime.errors import some
 
 JUNK, BACKGROUND = "-1", "0"
 MARKET_FOLDERS = {TRAIN: "bounding_box_train", QUERY: "query", GALLERY: "bounding_box_test"}
@@ -33,9 +33,15 @@ MARKET_NAME = NamePattern(
 )
 
 
+def mostly(names: Collection[str], accept: Callable[[str], object]) -> bool:
+    """By the majority of the images among `names`, so that one odd file decides nothing."""
+    images = list(filter(is_image, names))
+    return sum(bool(accept(name)) for name in images) > len(images) / 2
+
+
 @dataclasses.dataclass
 class Collector:
-    """Gathers a site's entries from its folders, and all that was ignored or not understood."""
+    """Gathers a dataset's entries from its folders, and all that was ignored or not understood."""
 
     folder: Folder
     entries: list[Entry] = dataclasses.field(default_factory=list)
@@ -49,21 +55,26 @@ class Collector:
         return images
 
     def parse(self, paths: list[str], pattern: NamePattern, part: str | None = None) -> list[Entry]:
-        parsed = [pattern.parse(path) for path in paths]
-        if odd := [path for path, entry in zip(paths, parsed, strict=True) if entry is None]:
+        parsed = {path: pattern.parse(path) for path in paths}
+        self.refuse_odd([path for path, entry in parsed.items() if entry is None], pattern)
+        named = [entry._replace(part=part) for entry in parsed.values() if entry]
+        entries = [entry for entry in named if entry.identity != JUNK]
+        self.note_junk(part, len(paths), len(named) - len(entries))
+        return entries
+
+    def refuse_odd(self, paths: list[str], pattern: NamePattern) -> None:
+        if paths:
             self.faults.append(
-                f"{some(odd)}: not named like {pattern.example}; rename or remove, or give a "
+                f"{some(paths)}: not named like {pattern.example}; rename or remove, or give a "
                 "CSV list with the columns path,identity in place of the folder"
             )
-        entries = [
-            entry._replace(part=part) for entry in parsed if entry and entry.identity != JUNK
-        ]
-        if junk := len(paths) - len(odd) - len(entries):
+
+    def note_junk(self, part: str | None, images: int, junk: int) -> None:
+        if junk:
             self.notes.append(
-                f"{part or 'folder'}: {len(paths):,} images, {len(entries):,} after dropping "
+                f"{part or 'folder'}: {images:,} images, {images - junk:,} after dropping "
                 f"{junk:,} junk images (identity -1)"
             )
-        return entries
 
     def add(
         self,
@@ -81,10 +92,10 @@ class Collector:
             self.entries = [e for e in self.entries if (e.identity, e.part) != (BACKGROUND, TRAIN)]
             self.notes.append("identity 0000 is background, and was left out of training")
 
-    def site(self, protocol: str) -> Site:
-        site = site_of(
+    def data(self, protocol: str) -> Dataset:
+        data = dataset_of(
             self.folder.path.name, files_in(self.folder.path, []), self.entries, protocol
         )
-        return site.replace(faults=tuple(self.faults)).noting(
+        return data.replace(faults=tuple(self.faults)).noting(
             *self.notes, *ignored_note(self.ignored)
         )

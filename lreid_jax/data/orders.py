@@ -37,4 +37,4 @@ ORDERS = {
 
 
 def expand(names: Iterable[str]) -> list[str]:
-    return [site for name in names for site in ORDERS.get(name, (name,))]
+    return [data for name in names for data in ORDERS.get(name, (name,))]

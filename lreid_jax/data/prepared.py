@@ -1,4 +1,4 @@
-"""Sites as TensorFlow Datasets, without TensorFlow: a few large files that suit a bucket.
+"""Datasets as TensorFlow Datasets, without TensorFlow: a few large files that suit a bucket.
 
 Records hold the image files' own bytes, and the dataset's metadata holds the labels and splits,
 so a prepared site gives exactly its folder's results.
@@ -12,31 +12,32 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from lreid_jax.data.images import Images
-from lreid_jax.data.site import Site, Split, as_rows
-from lreid_jax.errors import LreidError
+from lreid_jax.data.crops import Crops
+from lreid_jax.data.dataset import Dataset, Split, as_rows
+from lreid_jax.runtime import records
+from lreid_jax.runtime.errors import Damaged, LreidError
 
 FORMAT = 1
 MARKER = "dataset_info.json"
 SPLIT = "images"
 
 
-def write_prepared(site: Site, folder: epath.Path) -> None:
+def write_prepared(data: Dataset, folder: epath.Path) -> None:
     """Writes into `folder`, which must be new: a failure removes it."""
     import tensorflow_datasets as tfds
 
-    used = sorted({*site.train.tolist(), *site.test.tolist()})
+    used = sorted({*data.train.tolist(), *data.test.tolist()})
     position = {row: index for index, row in enumerate(used)}
     table = {
         "format": FORMAT,
-        "name": site.name,
-        "benchmark": site.benchmark,
-        "protocol": site.protocol,
-        "names": [site.images.names[row] for row in used],
-        "identities": [site.identities[row] for row in used],
-        "cameras": site.cameras and [site.cameras[row] for row in used],
-        "train": [position[row] for row in site.train],
-        "splits": [[[position[row] for row in rows] for rows in split] for split in site.splits],
+        "name": data.name,
+        "benchmark": data.benchmark,
+        "protocol": data.protocol,
+        "names": [data.images.names[row] for row in used],
+        "identities": [data.identities[row] for row in used],
+        "cameras": data.cameras and [data.cameras[row] for row in used],
+        "train": [position[row] for row in data.train],
+        "splits": [[[position[row] for row in rows] for rows in split] for split in data.splits],
     }
 
     class LreidSite(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -54,7 +55,7 @@ def write_prepared(site: Site, folder: epath.Path) -> None:
                 builder=self,
                 description="Person crops. `image` holds the bytes of an image file.",
                 features=tfds.features.FeaturesDict(features),
-                metadata=tfds.core.MetadataDict(table),
+                metadata=tfds.core.MetadataDict(records.sealed(table)),
                 disable_shuffling=True,
             )
 
@@ -64,14 +65,14 @@ def write_prepared(site: Site, folder: epath.Path) -> None:
         def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
             for row, index in position.items():
                 labels = {
-                    "identity": site.identities[row],
-                    "camera": site.cameras[row] if site.cameras else "",
+                    "identity": data.identities[row],
+                    "camera": data.cameras[row] if data.cameras else "",
                 }
                 yield (
                     index,
                     {
-                        "image": np.frombuffer(site.images.content(row), np.uint8),
-                        "name": site.images.names[row],
+                        "image": np.frombuffer(data.images.content(row), np.uint8),
+                        "name": data.images.names[row],
                         **labels,
                     },
                 )
@@ -92,23 +93,28 @@ def find_prepared(folder: epath.Path) -> epath.Path | None:
     return next((place for place in places if (place / MARKER).exists()), None)
 
 
-def read_prepared(folder: epath.Path) -> Site:
+def read_prepared(folder: epath.Path) -> Dataset:
     import tensorflow_datasets as tfds
 
-    builder = tfds.builder_from_directory(folder)
-    table = builder.info.metadata or {}
-    if table.get("format") != FORMAT:
-        raise LreidError(
-            f"{folder} is a TFDS dataset, but not in format {FORMAT} of `lreid prepare`; "
-            "prepare it again or upgrade lreid_jax"
-        )
-    records = builder.as_data_source(split=SPLIT)
+    try:
+        builder = tfds.builder_from_directory(folder)
+        table, source = dict(builder.info.metadata or {}), builder.as_data_source(split=SPLIT)
+    except Exception as error:  # TFDS passes on the errors of its parsers.
+        raise Damaged(folder, "prepare it again") from error
+    if "identities" not in table:
+        raise LreidError(f"{folder} is a TFDS dataset, but `lreid prepare` did not write it")
+    table = records.verified(table, folder / "metadata.json", FORMAT)
     position = {name: index for index, name in enumerate(table["names"])}
-    return Site(
+
+    def read(name: str) -> bytes:
+        try:
+            return bytes(source[position[name]]["image"])
+        except RuntimeError as error:  # ArrayRecord checks each record against its own hash.
+            raise Damaged(folder, "prepare it again") from error
+
+    return Dataset(
         table["name"],
-        Images(table["names"], lambda name: bytes(records[position[name]]["image"])),
-        table["identities"],
-        table["cameras"],
+        Crops(table["names"], read, identities=table["identities"], cameras=table["cameras"]),
         as_rows(table["train"]),
         tuple(Split(*map(as_rows, split)) for split in table["splits"]),
         table["protocol"],

@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Int
 
 NO_IMAGE = -1
+# An epoch of batches of people may end with this share of its images unused.
+LEFT_OVER_SHARE = 0.1
 
 
 class Length(NamedTuple):
@@ -51,7 +53,11 @@ def identity_batches(
     length: Length,
     rng: np.random.Generator,
 ) -> Plan:
-    """Batches of `people` different people with `instances` images each."""
+    """Batches of `people` different people with `instances` images each.
+
+    As in CLIP-ReID, an epoch ends when too few people have images left to fill a batch. If those
+    few have many left, it goes on, and other people fill the batches.
+    """
     rows_of = rows_by_label(labels)
     if people > len(rows_of):
         raise ValueError(f"a batch needs {people} people, but there are {len(rows_of)}")
@@ -64,16 +70,27 @@ def identity_batches(
         )
 
     def epoch() -> Iterator[np.ndarray]:
-        waiting = [groups(rows) for rows in rows_of]
-        while len(waiting) >= people:
-            chosen = rng.choice(len(waiting), people, replace=False)
-            yield np.concatenate([waiting[person].pop() for person in chosen])
-            for person in sorted(chosen, reverse=True):
-                if not waiting[person]:
-                    waiting[person] = waiting[-1]
+        waiting = list(enumerate(map(groups, rows_of)))
+        left = total = sum(len(own) for _, own in waiting)
+        while len(waiting) >= people or left > LEFT_OVER_SHARE * total:
+            chosen = rng.choice(len(waiting), min(people, len(waiting)), replace=False)
+            batch = [waiting[index][1].pop() for index in chosen]
+            if missing := people - len(batch):
+                drawn = rng.choice(len(rows_of), people, replace=False)
+                others = drawn[~np.isin(drawn, [person for person, _ in waiting])][:missing]
+                batch += [_some_of(rows_of[person], instances, rng) for person in others]
+            yield np.concatenate(batch)
+            left -= len(chosen)
+            for index in sorted(chosen, reverse=True):
+                if not waiting[index][1]:
+                    waiting[index] = waiting[-1]
                     waiting.pop()
 
     return _plan(epoch, length)
+
+
+def _some_of(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.choice(rows, count, len(rows) < count)
 
 
 def cycled_batches(
@@ -91,8 +108,7 @@ def cycled_batches(
         while True:
             order = rng.permutation(len(rows_of))[: len(rows_of) // people * people]
             for chosen in order.reshape(-1, people):
-                own = [rows_of[person] for person in chosen]
-                yield np.concatenate([rng.choice(x, instances, len(x) < instances) for x in own])
+                yield np.concatenate([_some_of(rows_of[x], instances, rng) for x in chosen])
 
     endless = batches()
     return _plan(lambda: itertools.islice(endless, epoch_steps), length)
@@ -122,5 +138,5 @@ def _plan(epoch: Callable[[], Iterator[np.ndarray]], length: Length) -> Plan:
 
 
 def seeded_sample(count: int, limit: int, seed: int = 0) -> Int[np.ndarray, "sample"]:
-    """At most `limit` of `count` positions, in order."""
-    return np.sort(np.random.default_rng(seed).permutation(count)[:limit])
+    """At most `limit` of `count` positions, in order. A limit of 0 is none."""
+    return np.sort(np.random.default_rng(seed).permutation(count)[: limit or None])

@@ -1,15 +1,17 @@
-"""Splits by identity, subsets and pools of sites."""
+"""Splits by identity, subsets and pools of datasets."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
+from PIL import Image
 
-from lreid_jax.data.images import Images
+from lreid_jax.data.crops import Crops
+from lreid_jax.data.dataset import GALLERY, QUERY, Dataset, Rows, Split, as_rows, loose_form
 from lreid_jax.data.sampling import rows_by_label
-from lreid_jax.data.site import GALLERY, QUERY, Rows, Site, Split, as_rows, loose_form
 
 TEST_SHARE = 0.25
+MADE = "a seeded split by identity"
 IMAGES_PER_QUERY = 4  # Where there are no cameras.
 
 
@@ -22,17 +24,17 @@ def _joined(groups: Sequence[Rows]) -> Rows:
     return np.sort(np.concatenate([as_rows([]), *groups]))
 
 
-def _by_person(site: Site, rows: Rows) -> list[Rows]:
-    return [rows[own] for own in rows_by_label(site.people[rows])]
+def _by_person(data: Dataset, rows: Rows) -> list[Rows]:
+    return [rows[own] for own in rows_by_label(data.people[rows])]
 
 
-def _cameras_of(site: Site, rows: Rows) -> list[int]:
-    return [0] * len(rows) if site.camera_codes is None else site.camera_codes[rows].tolist()
+def _cameras_of(data: Dataset, rows: Rows) -> list[int]:
+    return [0] * len(rows) if data.camera_codes is None else data.camera_codes[rows].tolist()
 
 
-def _queries(site: Site, rows: Rows) -> Rows:
+def _queries(data: Dataset, rows: Rows) -> Rows:
     """One of a person's images from each camera, while each keeps a match from another."""
-    cameras = _cameras_of(site, rows)
+    cameras = _cameras_of(data, rows)
     if len(set(cameras)) == 1:
         return rows[:-1:IMAGES_PER_QUERY]
     left = dict(zip(*np.unique(cameras, return_counts=True), strict=True))
@@ -47,94 +49,118 @@ def _queries(site: Site, rows: Rows) -> Rows:
     return rows[[cameras.index(camera) for camera in asked]]
 
 
-def _testable(site: Site, people: list[Rows]) -> list[Rows]:
+def _testable(data: Dataset, people: list[Rows]) -> list[Rows]:
     """The people whom a query could find: those on two cameras, or else with two images."""
-    across = [rows for rows in people if len(set(_cameras_of(site, rows))) > 1]
+    across = [rows for rows in people if len(set(_cameras_of(data, rows))) > 1]
     return across or [rows for rows in people if len(rows) > 1]
 
 
-def _hold_out(site: Site, pool: Rows, tested: list[Rows], distractors: Rows, protocol: str) -> Site:
-    query, held = _joined([_queries(site, rows) for rows in tested]), _joined(tested)
+def _hold_out(
+    data: Dataset, pool: Rows, tested: list[Rows], distractors: Rows, protocol: str
+) -> Dataset:
+    query, held = _joined([_queries(data, rows) for rows in tested]), _joined(tested)
     splits = (Split(query, np.union1d(np.setdiff1d(held, query), distractors)),) if tested else ()
-    return site.replace(train=np.setdiff1d(pool, held), splits=splits, protocol=protocol)
+    return data.replace(train=np.setdiff1d(pool, held), splits=splits, protocol=protocol)
 
 
-def split_by_identity(site: Site) -> Site:
-    """Holds about a quarter of the people out of a site that came without a split.
+def completed(data: Dataset) -> Dataset:
+    """Makes what a user's data came without: the whole split, or the queries of its test part."""
+    gallery = data.parts[GALLERY]
+    if len(data.parts[QUERY]):
+        return data
+    if not len(data.train) and len(gallery) < len(data.images):
+        return split_by_identity(data, np.setdiff1d(np.arange(len(data.images)), gallery), gallery)
+    if not (tested := _testable(data, _by_person(data, gallery))):
+        return data
+    query = _joined([_queries(data, rows) for rows in tested])
+    return data.replace(
+        splits=(Split(query, np.setdiff1d(gallery, query)),),
+        protocol=f"{data.protocol}, with queries drawn from its test part",
+    )
 
-    Each person's lot comes from their label, so a site that grows keeps its test people, and
-    `evaluate` finds the ones that `learn` left out.
+
+def split_by_identity(
+    data: Dataset, pool: Rows, distractors: Rows, never: Collection[int] = ()
+) -> Dataset:
+    """Holds about a quarter of the people of `pool` out, but none who is in `never`.
+
+    Each person's lot comes from their label, so that `evaluate` finds the ones whom `learn` left
+    out, and a site that grows keeps most of its test people.
     """
-    if len(site.train) or len(site.parts[QUERY]) or len(site.test) == len(site.images):
-        return site
-    pool = np.setdiff1d(np.arange(len(site.images)), site.test)
-    people = _by_person(site, pool)
-    lots = [(_lot(loose_form(site.identities[rows[0]])), rows) for rows in _testable(site, people)]
+    people = _by_person(data, pool)
+    lots = [(_lot(loose_form(data.identities[rows[0]])), rows) for rows in _testable(data, people)]
     lots.sort(key=lambda pair: pair[0])
     count = np.clip(
         sum(lot < TEST_SHARE for lot, _ in lots), max(2, len(lots) // 6), max(2, len(lots) // 3)
     )
-    tested = [rows for _, rows in lots[:count]] if len(people) >= 4 else []
-    protocol = f"a seeded split by identity: {len(tested):,} of {len(people):,} people test"
-    return _hold_out(site, pool, tested, site.parts[GALLERY], protocol)
+    allowed = [rows for _, rows in lots if data.people[rows[0]] not in never]
+    tested = allowed[:count] if len(people) >= 4 else []
+    protocol = f"{MADE}: {len(tested):,} of {len(people):,} people test"
+    return _hold_out(data, pool, tested, distractors, protocol)
 
 
-def for_validation(site: Site, people: int) -> Site:
+def redrawn(data: Dataset, never: Collection[int]) -> Dataset:
+    """A made split once more, with other test people in the place of those in `never`."""
+    distractors = np.setdiff1d(data.test, data.rows_of(data.people[data.parts[QUERY]]))
+    pool = np.setdiff1d(np.union1d(data.train, data.test), distractors)
+    return split_by_identity(data, pool, distractors, never)
+
+
+def for_validation(data: Dataset, people: int) -> Dataset:
     """Tests on the last training people instead, so that tuning never sees the test set."""
-    tested = _testable(site, _by_person(site, site.train))[-people:]
+    tested = _testable(data, _by_person(data, data.train))[-people:]
     return _hold_out(
-        site, site.train, tested, as_rows([]), f"{len(tested)} held-out training people"
+        data, data.train, tested, as_rows([]), f"{len(tested)} held-out training people"
     )
 
 
-def first_split_only(site: Site) -> Site:
+def first_split_only(data: Dataset) -> Dataset:
     """The other splits test on people that this one trains on."""
-    if len(site.splits) < 2:
-        return site
-    return site.replace(splits=site.splits[:1], protocol=f"the first of: {site.protocol}")
+    if len(data.splits) < 2:
+        return data
+    return data.replace(splits=data.splits[:1], protocol=f"the first of: {data.protocol}")
 
 
-def smallest_identities(site: Site, train_people: int, test_people: int) -> Site:
+def smallest_identities(data: Dataset, train_people: int, test_people: int) -> Dataset:
     """Keeps so many training people, and so many query people with their gallery. 0 keeps all."""
-    if 0 < train_people < site.classes:
-        site = site.replace(train=site.train[site.labels < train_people])
-    if test_people and site.splits:
+    if 0 < train_people < data.classes:
+        data = data.replace(train=data.train[data.labels < train_people])
+    if test_people and data.splits:
 
         def cut(split: Split) -> Split:
-            kept = np.unique(site.people[split.query])[:test_people]
-            return Split(*(rows[np.isin(site.people[rows], kept)] for rows in split))
+            kept = np.unique(data.people[split.query])[:test_people]
+            return Split(*(rows[np.isin(data.people[rows], kept)] for rows in split))
 
-        protocol = f"{site.protocol}, cut to {test_people} people"
-        site = site.replace(splits=tuple(map(cut, site.splits)), protocol=protocol)
-    return site
-
-
-def without_rows(site: Site, rows: Rows) -> Site:
-    splits = tuple(Split(*(np.setdiff1d(part, rows) for part in split)) for split in site.splits)
-    return site.replace(train=np.setdiff1d(site.train, rows), splits=splits)
+        protocol = f"{data.protocol}, cut to {test_people} people"
+        data = data.replace(splits=tuple(map(cut, data.splits)), protocol=protocol)
+    return data
 
 
-def pooled(name: str, sites: Sequence[Site]) -> Site:
-    """The sites' training sets and first splits as one, with people kept apart by site."""
-    readers = {str(index): site.images.read for index, site in enumerate(sites)}
+def without_rows(data: Dataset, rows: Rows) -> Dataset:
+    splits = tuple(Split(*(np.setdiff1d(part, rows) for part in split)) for split in data.splits)
+    return data.replace(train=np.setdiff1d(data.train, rows), splits=splits)
 
-    def read(image: str) -> bytes:
+
+def pooled(name: str, datasets: Sequence[Dataset]) -> Dataset:
+    """The datasets' training sets and first splits as one, with people kept apart by site."""
+    readers = {str(index): data.images.read for index, data in enumerate(datasets)}
+
+    def read(image: str) -> bytes | Image.Image:
         index, _, own_name = image.split(":", 2)
         return readers[index](own_name)
 
     names: list[str] = []
     cameras: list[str] = []
     identities, parts = [], []
-    for index, site in enumerate(sites):
-        parts.append([rows + len(names) for rows in site.parts.values()])
-        names += [f"{index}:{site.name.replace(':', '')}:{image}" for image in site.images.names]
-        identities += [f"{index}/{identity}" for identity in site.identities]
+    for index, data in enumerate(datasets):
+        parts.append([rows + len(names) for rows in data.parts.values()])
+        names += [f"{index}:{data.name.replace(':', '')}:{image}" for image in data.images.names]
+        identities += [f"{index}/{identity}" for identity in data.identities]
         # With a camera for each image, the camera rule removes nothing.
-        cameras += site.cameras or [f"image {row}" for row in range(len(site.images))]
+        cameras += data.cameras or [f"image {row}" for row in range(len(data.images))]
     train, query, gallery = map(_joined, zip(*parts, strict=True))
-    protocol = f"pooled: the first split of {', '.join(site.name for site in sites)}"
-    faults = tuple(fault for site in sites for fault in site.faults)
+    protocol = f"pooled: the first split of {', '.join(data.name for data in datasets)}"
+    faults = tuple(fault for data in datasets for fault in data.faults)
     splits = (Split(query, gallery),)
-    return Site(
-        name, Images(names, read), identities, cameras, train, splits, protocol, faults=faults
-    )
+    images = Crops(names, read, identities=identities, cameras=cameras)
+    return Dataset(name, images, train, splits, protocol, faults=faults)

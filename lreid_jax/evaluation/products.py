@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from lreid_jax.models.precision import linear
+from lreid_jax.runtime.precision import linear
 
 _product = jax.jit(linear, static_argnums=2)
 

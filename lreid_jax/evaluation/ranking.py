@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from lreid_jax.errors import LreidError
+from lreid_jax.runtime.errors import LreidError
 
 BLOCK_BYTES = 128 * 2**20
 # XLA multiplies much faster than NumPy, but first copies the gallery and compiles.

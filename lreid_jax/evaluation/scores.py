@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from lreid_jax.data.dataset import Dataset, Rows
 from lreid_jax.data.sampling import rows_by_label
-from lreid_jax.data.site import Rows, Site
 from lreid_jax.evaluation.ranking import Labels, cosine_distances, rank
 
 RANKS = (1, 5, 10)
@@ -18,18 +18,18 @@ AP_RULE = "mean precision at each true match"
 Scores = dict[str, Any]
 
 
-def labels_of(site: Site, rows: Rows, camera_rule: bool) -> Labels:
-    cameras = site.camera_codes if camera_rule else None
-    return Labels(site.people[rows], None if cameras is None else cameras[rows])
+def labels_of(data: Dataset, rows: Rows, camera_rule: bool) -> Labels:
+    cameras = data.camera_codes if camera_rule else None
+    return Labels(data.people[rows], None if cameras is None else cameras[rows])
 
 
-def score_site(
-    site: Site,
+def score_dataset(
+    data: Dataset,
     embeddings: Float[np.ndarray, "test d"],
     camera_rule: bool = True,
     rerank: bool = False,
 ) -> Scores:
-    """`embeddings` are those of `site.test`. Query counts are sums over the splits."""
+    """`embeddings` are those of `data.test`. Query counts are sums over the splits."""
     distances = cosine_distances
     if rerank:
         from lreid_jax.evaluation.reranking import reranked_distances
@@ -37,7 +37,7 @@ def score_site(
         distances = reranked_distances  # type: ignore[assignment]
 
     def vectors(rows: Rows) -> np.ndarray:
-        positions = np.searchsorted(site.test, rows)
+        positions = np.searchsorted(data.test, rows)
         # A benchmark's gallery is one run of files, and too large to copy lightly.
         if len(rows) and positions[-1] - positions[0] == len(rows) - 1:
             return embeddings[positions[0] : positions[-1] + 1]
@@ -46,27 +46,27 @@ def score_site(
     rankings = [
         rank(
             distances(vectors(split.query), vectors(split.gallery)),
-            *(labels_of(site, rows, camera_rule) for rows in split),
+            *(labels_of(data, rows, camera_rule) for rows in split),
         )
-        for split in site.splits
+        for split in data.splits
     ]
     values = [(r.mean_ap, *map(r.cmc, RANKS), r.mean_inp) for r in rankings]
     return dict(zip(METRICS, (100 * np.mean(values, axis=0)).tolist(), strict=True)) | {
-        "queries": sum(len(split.query) for split in site.splits),
+        "queries": sum(len(split.query) for split in data.splits),
         "skipped": sum(ranking.skipped for ranking in rankings),
-        "splits": len(site.splits),
-        "protocol": site.protocol,
-        "camera_rule": camera_rule and site.cameras is not None,
+        "splits": len(data.splits),
+        "protocol": data.protocol,
+        "camera_rule": camera_rule and data.cameras is not None,
         "ap_rule": AP_RULE,
         "reranked": rerank,
     }
 
 
-def centre_cameras(site: Site, embeddings: Float[np.ndarray, "test d"]) -> None:
+def centre_cameras(data: Dataset, embeddings: Float[np.ndarray, "test d"]) -> None:
     """Subtracts in place what all of a camera's images share. Few images share too much."""
-    assert site.camera_codes is not None
+    assert data.camera_codes is not None
     everyone = embeddings.mean(axis=0)
-    for rows in rows_by_label(site.camera_codes[site.test]):
+    for rows in rows_by_label(data.camera_codes[data.test]):
         enough = len(rows) >= MIN_IMAGES_TO_CENTRE
         embeddings[rows] -= embeddings[rows].mean(axis=0) if enough else everyone
 

@@ -1,55 +1,54 @@
-"""What the methods share that give each site a LoRA adapter on a frozen CLIP."""
+"""What the methods share that give each site a LoRA adapter on a frozen backbone."""
 
-import functools
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
-from lreid_jax.methods.base import LearnedSite, Mixture, Task
-from lreid_jax.methods.on_clip import ClipMethod
-from lreid_jax.models import lora
-from lreid_jax.models.precision import cast_kernels
+from lreid_jax.backbones import lora
+from lreid_jax.backbones.pretrained import Pretrained
+from lreid_jax.backbones.protocol import Backbone, Features
+from lreid_jax.inference.encoder import merged_tower
+from lreid_jax.settings.recipe import LoraShape
+from lreid_jax.store.model_folder import Mixture, Revision
 
-
-@functools.partial(jax.jit, static_argnums=0)
-def _merged(dtype: str, params: PyTree, adapters: Sequence[lora.Adapter], weights: Array) -> PyTree:
-    return cast_kernels(
-        lora.merge(params, lora.stack(adapters), weights) if adapters else params, dtype
-    )
+T = TypeVar("T")
 
 
-class AdapterMethod(ClipMethod):
-    @property
-    def scale(self) -> float:
-        return float(self.own.lora.alpha / self.own.lora.rank)
-
-    def new_adapter(self, task: Task) -> lora.Adapter:
-        shape = self.own.lora
-        return lora.new_adapter(
-            self.clip.image_params, shape.targets, shape.rank, task.rng("adapter")
-        )
-
-    def tower_params(
-        self, mixture: Mixture, learned: Sequence[LearnedSite], dtype: str | None = None
-    ) -> PyTree:
-        """The image tower with the mixture's adapters folded in. The others are never read."""
-        used = [site for site in learned if site.name in mixture]
-        with ThreadPoolExecutor() as pool:  # Most of the reading is checking each file's hash.
-            adapters = list(pool.map(stored_adapter, used))
-        return self.merged(adapters, [mixture[site.name] for site in used], dtype)
-
-    def merged(
-        self,
-        adapters: Sequence[lora.Adapter],
-        weights: Sequence[Sequence[float]],
-        dtype: str | None = None,
-    ) -> PyTree:
-        scaled = self.scale * np.array(weights, np.float32)
-        return _merged(dtype or self.clip.dtype, self.clip.image_params, adapters, scaled)
+def each(read: Callable[[Revision], T], revisions: Sequence[Revision]) -> list[T]:
+    """In threads, since most of the reading is checking each file's hash."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(read, revisions))
 
 
-def stored_adapter(site: LearnedSite) -> lora.Adapter:
-    return lora.from_arrays(site.read("adapter."))
+def stored_adapter(revision: Revision) -> lora.Adapter:
+    return lora.from_arrays(revision.read("adapter."))
+
+
+def adapted(shape: LoraShape, revisions: Sequence[Revision], mixture: Mixture) -> dict[str, Any]:
+    """An encoder's "adapters" and "mixture". Revisions outside the mixture are never read."""
+    if not (used := [revision for revision in revisions if revision.sha256 in mixture]):
+        return {}
+    weights = np.array([mixture[revision.sha256] for revision in used], np.float32)
+    return {"adapters": lora.stack(each(stored_adapter, used)), "mixture": shape.scale * weights}
+
+
+def folded(
+    pretrained: Pretrained, shape: LoraShape, revisions: Sequence[Revision], mixture: Mixture
+) -> PyTree:
+    """The backbone's parameters under `mixture`."""
+    return merged_tower(pretrained.dtype, pretrained.params, **adapted(shape, revisions, mixture))
+
+
+@dataclasses.dataclass(frozen=True)
+class ThroughAdapter:
+    """The forward pass of training: the frozen "tower", and the "adapter" at its "weights"."""
+
+    backbone: Backbone
+
+    def __call__(self, params: PyTree, frozen: PyTree, images: Any) -> Features:
+        adapters, mixture = lora.stack([params["adapter"]]), frozen["weights"][None]
+        return self.backbone.features(frozen["tower"], images, adapters, mixture)

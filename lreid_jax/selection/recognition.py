@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import linalg
 
-Features = Float[np.ndarray, "images features"]
+Features = Float[np.ndarray, "_images features"]
 
 SHRINKAGE = 0.1
 SINGLE_QUANTILE, SINGLE_MARGIN = 0.99, 1.25
@@ -20,6 +20,8 @@ SINGLE_QUANTILE, SINGLE_MARGIN = 0.99, 1.25
 # It lies between the drift of single cameras of held-out people and that of other sites.
 DRIFT = 0.2
 MAX_CONFUSION = 0.1
+# Fewer images, or a smaller share of a call, may look like another site by chance.
+SURE_IMAGES, SURE_SHARE = 8, 0.1
 
 
 class Signature(NamedTuple):
@@ -70,19 +72,27 @@ class Recogniser:
         index = int(self.nearest(probe.mean(axis=0, keepdims=True))[0])
         return index if self.accepts(index, probe) else None
 
+    def surely_present(self, probe: Features) -> list[int]:
+        """The sites that many of the images are nearest to, and that accept those beyond doubt."""
+        picked = self.nearest(probe)
+        counts = np.bincount(picked)
+        many = np.flatnonzero(counts >= max(SURE_IMAGES, SURE_SHARE * len(probe))).tolist()
+        return [index for index in many if self.accepts(index, probe[picked == index], True)]
+
     def nearest(self, points: Features) -> Int[np.ndarray, "images"]:
         distances = np.vecdot(self._means, self._means) - 2 * points @ self._shared @ self._means.T
         return np.asarray(distances.argmin(axis=1))
 
-    def accepts(self, index: int, probe: Features) -> bool:
+    def accepts(self, index: int, probe: Features, strictly: bool = False) -> bool:
         """Tests the probe's mean, against a limit that tightens as the probe grows.
 
         Frames of one person hardly differ and so count as few images: the less a probe spreads,
-        the nearer its limit stays to a single image's.
+        the nearer its limit stays to a single image's. `strictly` makes no such allowance.
         """
         typical, single, many = self._sites[index].limits
         offsets = self._offsets(index, probe)
-        singleness = max(1 - offsets.var(axis=0).sum() / typical, 1 / len(probe))
+        alike = 0 if strictly else 1 - offsets.var(axis=0).sum() / typical
+        singleness = max(alike, 1 / len(probe))
         return bool(np.sum(offsets.mean(axis=0) ** 2) <= many + (single - many) * singleness)
 
     def twins_of_last(self, held_out: Features) -> list[int]:

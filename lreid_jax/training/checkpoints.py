@@ -1,14 +1,16 @@
 """The newest state of one training stage, kept with Orbax."""
 
+import hashlib
 import logging
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 
-from lreid_jax import files
-from lreid_jax.errors import LreidError, first_line
+from lreid_jax.runtime import records
+from lreid_jax.runtime.errors import Damaged, LreidError, first_line
 
 FORMAT = 1
 
@@ -20,11 +22,17 @@ def saved_steps(folder: Path) -> int:
     return max((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), default=0)
 
 
+def _is_not_from_storage(record: logging.LogRecord) -> bool:
+    """When one array fails, the tasks of all the others would report the same fault."""
+    return not (record.exc_info and "local file" in str(record.exc_info[1]))
+
+
 def _manager(folder: Path) -> Any:
     import orbax.checkpoint as ocp
 
     # Orbax logs its own tracebacks before raising the errors that we turn into messages.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_not_from_storage)
     # The state is whole on every host, so each uses Orbax as if it were alone.
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(host, {host}, f"host{host}")
@@ -39,15 +47,22 @@ def _manager(folder: Path) -> Any:
     return ocp.CheckpointManager(folder.resolve(), options=options)
 
 
+def _digest(step: int, state: PyTree) -> str:
+    """Orbax checks its index, but not the arrays."""
+    digest = hashlib.sha256(str(step).encode())
+    for leaf in jax.tree.leaves(state):
+        digest.update(np.ascontiguousarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
 def save(folder: Path, step: int, state: PyTree, curves: Curves) -> None:
     """The checkpoint before is deleted only once this one is whole."""
     from orbax.checkpoint import args
 
     # Host arrays carry no device layout, so any number of devices can read them back.
-    items = args.Composite(
-        state=args.StandardSave(jax.device_get(state)),
-        meta=args.JsonSave({"format": FORMAT, "curves": curves}),
-    )
+    state = jax.device_get(state)
+    meta = records.sealed({"format": FORMAT, "curves": curves, "state": _digest(step, state)})
+    items = args.Composite(state=args.StandardSave(state), meta=args.JsonSave(meta))
     try:
         with _manager(folder) as manager:
             manager.save(step, args=items, force=True)
@@ -61,14 +76,17 @@ def save(folder: Path, step: int, state: PyTree, curves: Curves) -> None:
 def restore(folder: Path, step: int, like: PyTree) -> tuple[PyTree, Curves]:
     from orbax.checkpoint import args
 
+    damaged = Damaged(folder / str(step), "delete that checkpoint to repeat its stage")
     try:
         with _manager(folder) as manager:
             meta = manager.restore(step, args=args.Composite(meta=args.JsonRestore())).meta
-            files.require_format(folder, meta["format"], FORMAT)
+            meta = records.verified(meta, folder, FORMAT)
             wanted = args.Composite(state=args.StandardRestore(jax.device_get(like)))
-            return manager.restore(step, args=wanted).state, meta["curves"]
-    except (OSError, ValueError, KeyError) as error:
-        raise LreidError(
-            f"cannot read the checkpoint in {folder} ({first_line(error)}); delete that folder "
-            "to repeat this stage"
-        ) from error
+            state, curves = manager.restore(step, args=wanted).state, meta["curves"]
+    except Exception as error:  # Orbax passes on the errors of its parsers.
+        if type(error) is LreidError:
+            raise
+        raise damaged from error
+    if meta.get("state") not in (None, _digest(step, state)):
+        raise damaged
+    return state, curves

@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from lreid_jax import devices, hosts, progress, termination
 from lreid_jax.data.loading import prefetch
-from lreid_jax.errors import Diverged
+from lreid_jax.runtime import devices, hosts, progress, termination
+from lreid_jax.runtime.errors import Diverged
 from lreid_jax.training import checkpoints
 from lreid_jax.training.checkpoints import Curves
 from lreid_jax.training.step import TOTAL, WATCHED, Batch, Objective, optimiser, take_step

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from lreid_jax.models.precision import linear
+from lreid_jax.runtime.precision import linear
 
 # Finite, so that a masked entry times a zero target is zero.
 MASKED = -1e9

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, PyTree
 
-from lreid_jax import devices
+from lreid_jax.runtime import devices
 
 # A term whose name starts so is recorded, but is no part of the loss.
 WATCHED = "watched "
@@ -36,8 +35,10 @@ class Batch(NamedTuple):
     whole: PyTree  # Seen by every device, for `losses`.
 
 
-def optimiser(weight_decay: float) -> optax.GradientTransformation:
+def optimiser(weight_decay: float) -> Any:
     """Adam with the decay added to the gradient, as in the papers' code. Rates come per step."""
+    import optax
+
     return optax.chain(optax.add_decayed_weights(weight_decay), optax.scale_by_adam())
 
 
@@ -59,6 +60,8 @@ def terms_and_gradients(
 
 @functools.cache
 def _compiled(objective: Objective, rows: int, weight_decay: float) -> Callable[..., Any]:
+    import optax
+
     def step(state: PyTree, shared: PyTree, own: PyTree) -> PyTree:
         params, (frozen, whole, rates), (shard, stop) = state["params"], shared, own
         terms, gradients, moments = terms_and_gradients(

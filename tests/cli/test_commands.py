@@ -11,8 +11,8 @@ from PIL import Image
 
 import lreid_jax
 from lreid_jax.cli.commands import COMMANDS, dispatch
-from lreid_jax.errors import LreidError
 from lreid_jax.evaluation.ranking import Labels
+from lreid_jax.runtime.errors import LreidError
 from lreid_jax.training import checkpoints
 
 
@@ -130,7 +130,7 @@ def test_c8_c10_three_people_without_cameras_just_work(lreid, drawn, tmp_path, c
     assert "batches of 3 people x 4 images, not 16 x 4" in capsys.readouterr().err
     with pytest.raises(LreidError, match="at least 4 people"):
         lreid_jax.evaluate(tmp_path / "m", site)
-    write_tree(site, ["d/1.png", "d/2.png"])
+    write_tree(site, ["d/1.png", "d/2.png", "e/1.png", "e/2.png"])
     assert lreid("evaluate", tmp_path / "m", site)["camera_rule"] is False
     assert (
         lreid("evaluate", tmp_path / "m", drawn / "mall", "--config.camera_rule=false")[
@@ -159,9 +159,7 @@ def test_c24_a_model_carries_its_geometry(lreid, drawn, tmp_path):
     )
 
     assert lreid("evaluate", tmp_path / "m", drawn / "street")["queries"] == 16
-    assert (
-        len(lreid_jax.Model.open(tmp_path / "m").method.clip.image_params["positions"]) == 1 + 7 * 4
-    )
+    assert len(lreid_jax.Model.open(tmp_path / "m").pretrained.params["positions"]) == 1 + 7 * 4
     with pytest.raises(LreidError, match="stride: 6 there, 8 here"):
         lreid("evaluate", tmp_path / "m", drawn / "street", "--config.stride=8")
 
@@ -201,14 +199,14 @@ def test_an_interrupted_learn_changes_nothing_and_resumes(
             "method: 'steady' there, 'adalreid' here",
         ),
         ("learn {m} {d}/mall --name x --config default", "height: 32 there, 256 here"),
-        ("learn {d} {d}/mall --name x --config tiny", "is no model and holds other files"),
+        ("learn {d} {d}/mall --name x --config tiny", "no model in .* holds other files"),
         ("evaluate {d} {d}/mall", "there is no model"),
         ("evaluate {m} {d}/mall --site drawn_mal", "did you mean 'drawn_mall'"),
         ("embed {m} {d}/mall --out {m}/model.json", r"\.npz file"),
         ("embed {m} {d}/mall --out {m}/model.json/x.npz", "cannot write"),
         ("embed {m} {d}/mall --out x.npz --like {m}/model.json", "not written by `lreid embed`"),
         ("embed {m} {d}/absent --out x.npz", "no file or folder"),
-        ("index {m} {d}/mall --gallery {m}", "is no gallery"),
+        ("index {m} {d}/mall --gallery {m}", "no gallery in .* holds other files"),
         ("search {m} {d}/mall --gallery {d}/absent", "no gallery"),
         ("calibrate {m} {d}/mall --gallery g --false-accept 5", "between 0 and 1"),
         ("export {m} --site drawn_mall --format onx --out x", "did you mean 'onnx'"),
@@ -235,34 +233,15 @@ def test_a_damaged_or_later_model_is_refused(model, drawn):
         lreid_jax.sites(model)
 
 
-def test_a_model_of_format_1_opens_with_its_own_input_form(drawn, tmp_path):
-    overrides = {"steady.native_input": False, "max_steps": 1}
-    lreid_jax.learn(tmp_path, drawn / "mall", "mall", config="tiny", overrides=overrides)
-    expected = lreid_jax.evaluate(tmp_path, drawn / "mall")
-    stored = json.loads((tmp_path / "model.json").read_text()) | {"format": 1}
-    del stored["settings"]["steady.native_input"], stored["settings"]["steady.halves"]
-    facts = stored["sites"][0]["facts"]
-    stored["sites"][0]["facts"] = {key: facts[key] for key in ("people", "images", "steps")} | {
-        "benchmark": None,
-        "fingerprint": "0",
-        "losses": {"images": [1.0]},
-    }
-    (tmp_path / "model.json").write_text(json.dumps(stored))
-
-    assert lreid_jax.evaluate(tmp_path, drawn / "mall") == expected
-    lreid_jax.learn(tmp_path, drawn / "night", "night", overrides={"max_steps": 1})
-    assert lreid_jax.evaluate(tmp_path, drawn / "mall") == expected
-    assert lreid_jax.embed(tmp_path, drawn / "station/query").embeddings.shape == (16, 128)
-
-
 def test_a_gallery_is_extended_and_searched_in_its_own_space(lreid, model, drawn, tmp_path):
     gallery, picture = ["--gallery", tmp_path / "gallery"], tmp_path / "matches.png"
     first = lreid("index", model, drawn / "mall/gallery", *gallery)
-    assert lreid("index", model, drawn / "night/query", *gallery) == first | {
+    night = "index", model, drawn / "night/query", *gallery, "--site", "drawn_mall"
+    assert lreid(*night) == first | {
         "added": 16,
         "entries": 96,
     }
-    assert lreid("index", model, drawn / "night/query", *gallery)["replaced"] == 16
+    assert lreid(*night)["replaced"] == 16
     with pytest.raises(LreidError, match="belongs to the site 'drawn_mall'"):
         lreid("index", model, drawn / "night/query", *gallery, "--site", "drawn_night")
 

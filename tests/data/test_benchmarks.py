@@ -10,9 +10,10 @@ from scipy.io import savemat
 import lreid_jax
 from lreid_jax.data import orders, splitting
 from lreid_jax.data.catalog import Catalog, open_path
-from lreid_jax.data.checks import check_site
-from lreid_jax.errors import LreidError
-from lreid_jax.protocol import load_protocol
+from lreid_jax.data.checks import check_dataset
+from lreid_jax.model.protocol import load_protocol
+from lreid_jax.runtime.errors import LreidError
+from lreid_jax.settings.loading import load_settings
 
 
 def three_folders(
@@ -256,7 +257,7 @@ LAYOUTS = [
 
 def protocol_of(root, **overrides):
     return load_protocol(
-        lreid_jax.load_config("tiny", {"data_root": root, "unseen": ""} | overrides)
+        load_settings("tiny").changed({"data_root": root, "unseen": ""} | overrides)
     )
 
 
@@ -265,13 +266,18 @@ def test_every_form_is_found_and_read(tmp_path, name, write, counts, splits):
     write(tmp_path / "data")
     site = Catalog(tmp_path / "data", 0).open(name)
 
-    report = check_site(site)
+    report = check_dataset(site)
 
     assert report.errors == []
     assert [(x["people"], x["images"]) for x in report.counts.values()] == counts
     assert len(site.splits) == splits
     assert all("official set" in warning for warning in report.warnings) and report.warnings
-    assert name.startswith(open_path(tmp_path / "data").benchmark)
+    by_path = open_path(tmp_path / "data")
+    if write in (market, duke):  # Nothing but the layout says so, and the counts are far off.
+        assert by_path.benchmark is None and by_path.train.tolist() == site.train.tolist()
+    else:
+        assert name.startswith(by_path.benchmark)
+    assert "the official split" not in site.protocol.replace("the official splits", "")
 
 
 def test_archives_and_scenes_give_the_right_pixels(tmp_path):
@@ -295,7 +301,7 @@ def test_msmt17_prefers_and_records_its_second_version(tmp_path):
 def test_viper_trains_on_the_seeded_half_and_then_tests_only_the_rest(tmp_path):
     viper(tmp_path)
     (report,) = protocol_of(tmp_path, domains="viper", unseen="viper").domains
-    site = report.site
+    site = report.data
     assert set(site.people[site.train]) == set(np.random.default_rng(0).permutation(8)[:4])
     (split,) = site.splits
     assert {site.cameras[row] for row in split.query} == {"a"}
@@ -308,6 +314,31 @@ def test_evaluating_a_learned_benchmark_never_tests_its_training_people(tmp_path
     assert lreid_jax.evaluate(model, tmp_path / "data", site="mine")["splits"] == 1
 
 
+@pytest.mark.parametrize("other", ["Occluded_Duke", "Occluded-DukeMTMC", "0 copy"])
+def test_c41_duke_is_not_taken_from_a_set_that_borrows_its_names(tmp_path, other):
+    for folder in ("dukemtmc-reid/DukeMTMC-reID", other):
+        three_folders(tmp_path / folder, "{p:04d}_c{c}_f000000{s}.jpg")
+    assert "DukeMTMC-reID, not from" in Catalog(tmp_path, 0).open("dukemtmc").notes[-1]
+
+
+def test_c41_the_copy_with_the_official_counts_is_read(tmp_path):
+    for folder, tested in (("DukeMTMC-mini", 300), ("x", 702)):
+        people = {"bounding_box_train": range(1, 703), "query": range(1001, 1001 + tested)}
+        for part, own in (people | {"bounding_box_test": range(1001, 2111)}).items():
+            (tmp_path / folder / part).mkdir(parents=True)
+            for person in own:
+                (tmp_path / folder / part / f"{person:04d}_c1_f0000001.jpg").touch()
+    data = Catalog(tmp_path, 0).open("dukemtmc")
+    assert (len(data.parts["query"]), data.protocol) == (702, "the official split")
+
+
+def test_c41_a_users_data_in_markets_folders_is_their_own(tmp_path):
+    three_folders(tmp_path / "shop", "{p:04d}_c{c}s1_00000{s}_01.jpg")
+    found = lreid_jax.check(tmp_path / "shop")
+    assert (found["site"], found["benchmark"], found["warnings"]) == ("shop", None, [])
+    assert "official" not in str(found)
+
+
 def test_subsets_keep_the_smallest_identities(tmp_path):
     market(tmp_path)
     site = (
@@ -315,7 +346,7 @@ def test_subsets_keep_the_smallest_identities(tmp_path):
             tmp_path, domains="market1501", **{"subset.train_people": 3, "subset.test_people": 1}
         )
         .domains[0]
-        .site
+        .data
     )
     assert [{site.identities[row] for row in rows} for rows in site.parts.values()] == [
         {"1", "2", "3"},
@@ -334,7 +365,7 @@ def test_the_pool_keeps_the_people_of_each_set_apart(tmp_path):
         "people": 4 + 2 + 3 + 4 + 3 + 2 + 1,
         "images": 4 + 2 + 3 + 4 + 6 + 4 + 1,
     }
-    assert pool.site.protocol.startswith("pooled")
+    assert pool.data.protocol.startswith("pooled")
     with pytest.raises(LreidError, match="share people"):
         protocol_of(tmp_path, domains="cuhk02", unseen="cuhk01")
 
@@ -345,7 +376,7 @@ def test_the_pool_keeps_the_people_of_each_set_apart(tmp_path):
 def test_crl_steps_share_out_all_people(tmp_path, order, people):
     for write in (market, duke, msmt):
         write(tmp_path)
-    steps = [report.site for report in protocol_of(tmp_path, domains=order).domains]
+    steps = [report.data for report in protocol_of(tmp_path, domains=order).domains]
     assert {site.classes for site in steps} == {people // len(steps)}
     assert len({site.identities[row] for site in steps for row in site.train}) == people
 
@@ -384,7 +415,7 @@ def test_a_prepared_benchmark_keeps_its_splits_and_is_found_by_name(tmp_path):
     viper(tmp_path / "data")
     summary = lreid_jax.prepare(tmp_path / "data", tmp_path / "bucket/viper")
     site = Catalog(tmp_path / "bucket", 0).open("viper")
-    assert check_site(site).summary() == summary
+    assert check_dataset(site).summary() == summary
     assert len(splitting.first_split_only(site).splits) == 1 < len(site.splits)
 
 
@@ -393,5 +424,5 @@ def test_a_flaw_of_a_nearly_whole_benchmark_is_only_pointed_out(tmp_path):
     site = open_path(tmp_path)
     for row in (site.train[0], site.parts["query"][0]):
         save_noise(tmp_path / site.images.names[row], seed=1)
-    report = check_site(site)
+    report = check_dataset(site)
     assert report.errors == [] and "same picture" in report.warnings[1]

@@ -1,13 +1,15 @@
 import io
 import struct
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
-from lreid_jax.data.images import Images, decode
-from lreid_jax.errors import LreidError
+from lreid_jax.data.crops import Crops, decode
+from lreid_jax.runtime.errors import LreidError
 
 # Red above and blue below, so that any turn shows.
 UPRIGHT = np.repeat(np.uint8([[200, 30, 30], [30, 30, 200]]), 32, axis=0)[:, None].repeat(
@@ -16,6 +18,7 @@ UPRIGHT = np.repeat(np.uint8([[200, 30, 30], [30, 30, 200]]), 32, axis=0)[:, Non
 
 
 def saved(image, kind, **options):
+    pillow_heif.register_heif_opener()
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
     return buffer.getvalue()
@@ -45,6 +48,21 @@ def test_other_modes_give_the_same_colours(mode, kind):
     )
 
 
+def test_a_heic_file_says_which_package_it_needs(monkeypatch):
+    content = saved(Image.fromarray(UPRIGHT), "HEIF")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(LreidError, match=r"a\.heic.*pip install pillow-heif"):
+        Crops(["a.heic"], lambda _: content).open(0)
+
+
+def test_crops_in_memory_keep_their_labels_when_some_are_taken():
+    crops = Crops.in_memory([UPRIGHT, Image.fromarray(UPRIGHT[::-1])], tracks="ab", times=[1, 2])
+    taken = crops.take([1])
+    assert (taken.tracks, taken.times, taken.cameras) == (["b"], [2], None)
+    np.testing.assert_array_equal(taken.open(0), UPRIGHT[::-1])
+    assert differs_by(crops.content(0)) == 0
+
+
 def test_sixteen_bit_grey_is_scaled_not_clipped():
     assert (
         differs_by(saved(Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)), "PNG"), 100) == 0
@@ -67,4 +85,4 @@ def test_an_oversized_image_is_refused_from_its_header(side):
     content[16:24] = struct.pack(">II", side, side)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
     with pytest.raises(LreidError, match=r"huge\.png.*limit of 120,000,000 pixels"):
-        Images(["huge.png"], lambda _: bytes(content)).open(0)
+        Crops(["huge.png"], lambda _: bytes(content)).open(0)

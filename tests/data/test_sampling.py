@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 from helpers import save_noise
 
+from lreid_jax.backbones.pixels import IMAGENET
 from lreid_jax.data import sampling
-from lreid_jax.data.augmentation import Augmentation
-from lreid_jax.data.images import Images
+from lreid_jax.data.crops import Crops
 from lreid_jax.data.loading import TrainingPixels
 from lreid_jax.data.sampling import Length
-from lreid_jax.models.pixels import IMAGENET
+from lreid_jax.settings.loading import load_settings
+from lreid_jax.training.augmentation import Augmentation
 
 
 def test_c8_few_people_shrink_the_batch():
@@ -39,6 +40,23 @@ def test_an_epoch_shows_no_image_twice_and_lengths_are_bounded(rng):
         5,
         5,
     ]
+
+
+@pytest.mark.parametrize(
+    "counts", [[200] * 7 + [5], [1000] + [4] * 30, [400, 300, 50, 20, 9, 5, 3, 2, 2, 1]]
+)
+def test_c35_uneven_people_get_the_promised_steps_and_their_images_are_used(rng, counts):
+    labels, settings = np.repeat(np.arange(len(counts)), counts), load_settings("default")
+    length = Length(settings.epochs, settings.min_steps, settings.max_steps, settings.max_epochs)
+    people, instances = sampling.fit_batch(labels, settings.batch_size, settings.instances)
+
+    rows = sampling.identity_batches(labels, people, instances, length, rng).rows
+
+    assert len(rows) >= 300 and (len(rows) == 300 or len(counts) > 8)
+    assert len(np.unique(rows)) > 0.99 * len(labels)
+    groups = labels[rows].reshape(-1, people, instances)
+    assert (groups == groups[..., :1]).all()
+    assert all(len(set(batch)) == people for batch in groups[..., 0])
 
 
 def test_the_short_last_batch_is_kept(rng):
@@ -94,7 +112,7 @@ def test_colour_changes_stay_within_their_strength():
 def test_the_cache_decodes_once_within_its_budget(tmp_path, cache_mib, decoded):
     content, reads = save_noise(tmp_path / "a.png").read_bytes(), []
     pixels = TrainingPixels(
-        Images(list("abcdef"), lambda name: reads.append(name) or content), (512, 512), cache_mib
+        Crops(list("abcdef"), lambda name: reads.append(name) or content), (512, 512), cache_mib
     )
     np.testing.assert_array_equal(pixels[np.arange(6)], pixels[np.arange(6)])
     assert len(reads) == decoded

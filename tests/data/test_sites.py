@@ -9,11 +9,11 @@ from helpers import run_process, save_noise, write_tree
 import lreid_jax
 from lreid_jax.data import splitting
 from lreid_jax.data.catalog import open_path
-from lreid_jax.data.images import Images
-from lreid_jax.data.site import Entry, site_of
-from lreid_jax.errors import LreidError
+from lreid_jax.data.crops import Crops
+from lreid_jax.data.dataset import Entry, dataset_of
 from lreid_jax.evaluation.ranking import matches, rank
 from lreid_jax.evaluation.scores import labels_of
+from lreid_jax.runtime.errors import LreidError
 
 
 def market_tree(root, query, gallery, train=()):
@@ -134,6 +134,28 @@ def test_c23_the_fingerprint_follows_pixels_not_places(tmp_path):
     assert lreid_jax.check(first)["fingerprint"] != lreid_jax.check(second)["fingerprint"]
 
 
+def test_c40_what_is_no_crop_of_a_person_is_pointed_out(tmp_path):
+    write_tree(tmp_path, named(range(1, 6)))
+    for name, size in {
+        "scene.jpg": (1920, 1080),
+        "dot.png": (1, 1),
+        "strip.png": (10000, 20),
+    }.items():
+        save_noise(tmp_path / f"0001_c1_{name}", size=size)
+    assert lreid_jax.check(tmp_path)["warnings"] == [
+        "too small to show a person: 0001_c1_dot.png (1x1)",
+        "more like a whole scene than a crop of one person: 0001_c1_scene.jpg (1920x1080)",
+        "too thin to show a person: 0001_c1_strip.png (10000x20)",
+    ]
+
+
+def test_c40_one_picture_as_eight_people_is_pointed_out(tmp_path):
+    for name in named(range(1, 9)):
+        save_noise(tmp_path / "train" / name, seed=1)
+    (warning,) = lreid_jax.check(tmp_path)["warnings"]
+    assert "labelled as different people" in warning and warning.count("_c1s1_0.jpg") == 8
+
+
 def test_a_person_or_picture_on_both_sides_is_refused(tmp_path):
     site = market_tree(tmp_path, named([1, 2], [1]), named([1, 2], [2]), named([2, 3, 4], [3]))
     save_noise(site / "query/0001_c1_x.png", seed=1)
@@ -150,10 +172,6 @@ def test_a_person_or_picture_on_both_sides_is_refused(tmp_path):
             ["anna/1.png", "anna/2.png", "bo/1.png", "stray.png"],
             "stray.png: beside the people's subfolders",
         ),
-        (
-            [f"cam{c}/{name}" for c in (1, 2) for name in named(range(1, 9), [c])],
-            "do not look like people",
-        ),
         (["anna/1.png", "bo/1.png"], "every training person has one image"),
         ([], "no labelled images"),
     ],
@@ -162,13 +180,8 @@ def test_folders_that_mislead_are_refused(tmp_path, names, cause):
     assert cause in lreid_jax.check(write_tree(tmp_path, names))["errors"][0]
 
 
-def test_train_and_test_folders_are_not_taken_for_people(tmp_path):
-    with pytest.raises(LreidError, match="subfolder test"):
-        open_path(write_tree(tmp_path, ["train/anna/1.png", "test/bo/1.png"]))
-
-
 def unsplit(entries):
-    return splitting.split_by_identity(site_of("site", Images([], None), entries, ""))
+    return splitting.completed(dataset_of("site", Crops([], None), entries, ""))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -184,17 +197,6 @@ def test_a_made_split_is_by_identity_and_every_query_has_a_match(seed):
     assert not set(site.people[site.train]) & set(site.people[site.test])
     assert set(site.people[split.query]) == set(site.people[split.gallery])
     assert all(len(right) for right, _ in matches(*(labels_of(site, rows, True) for rows in split)))
-
-
-def test_a_site_that_grows_keeps_its_test_people():
-    small, large = (
-        unsplit(Entry(f"{p}/{s}", str(p)) for p in range(count) for s in range(2))
-        for count in (200, 300)
-    )
-    tested_before, tested_after = (
-        {site.identities[row] for row in site.test} for site in (small, large)
-    )
-    assert tested_before == tested_after & set(small.identities)
 
 
 def test_validation_people_come_out_of_training(drawn):

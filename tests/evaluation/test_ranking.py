@@ -3,10 +3,10 @@ import plain
 import pytest
 from helpers import unit
 
-from lreid_jax.errors import LreidError
 from lreid_jax.evaluation import lifelong, ranking
 from lreid_jax.evaluation.ranking import Labels, cosine_distances, nearest, rank
 from lreid_jax.evaluation.reranking import reranked_distances
+from lreid_jax.runtime.errors import LreidError
 
 
 def labels(*pairs):

@@ -2,11 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import SHORT, contents, tiny
+from helpers import contents, revisions_of, short, tiny
 
 import lreid_jax
-from lreid_jax.data.images import Images
-from lreid_jax.errors import LreidError
+from lreid_jax.data.crops import Crops
+from lreid_jax.runtime.errors import LreidError
 from lreid_jax.selection.schedules import temperatures
 
 
@@ -32,23 +32,22 @@ def test_one_image_is_a_probe(finished, drawn):
 
 
 def test_c9_the_probe_takes_no_image_out_of_training(tmp_path, monkeypatch):
-    trained, pixels = set(), Images.pixels
+    trained, pixels = set(), Crops.pixels
 
     def recording(self, row, size, resample):
         if resample.name == "BICUBIC":
             trained.add(self.names[row])
         return pixels(self, row, size, resample)
 
-    monkeypatch.setattr(Images, "pixels", recording)
+    monkeypatch.setattr(Crops, "pixels", recording)
     lreid_jax.learn(tmp_path / "model", "drawn_street", "street", config="tiny", method="adalreid")
     assert len(trained) == 96
 
 
 def test_a_learned_temperature_moves_once_there_is_a_choice(tmp_path):
-    lreid_jax.run(tiny(**SHORT, method="adalreid", **{"adalreid.selector.learned": True}), tmp_path)
+    lreid_jax.run(tiny(**short("adalreid"), **{"adalreid.selector.learned": True}), tmp_path)
     first, second = (
-        site.read("temperatures")["temperatures"]
-        for site in lreid_jax.Model.open(tmp_path / "model").learned
+        site.read("temperatures")["temperatures"] for site in revisions_of(tmp_path / "model")
     )
     np.testing.assert_array_equal(first, temperatures("cosine", 0.1, 0.02, 2))
     assert (second != first).any() and (second > 0).all()

@@ -1,12 +1,10 @@
-import json
-
 import numpy as np
 import pytest
 from helpers import contents, tiny
 
 import lreid_jax
-from lreid_jax import settings
-from lreid_jax.errors import LreidError
+from lreid_jax.runtime import records
+from lreid_jax.runtime.errors import LreidError
 from lreid_jax.training import checkpoints, loop
 
 ONE_SITE = {"domains": "drawn_street", "unseen": "", "evaluate": "last", "max_steps": 10}
@@ -41,19 +39,19 @@ def test_the_first_steps_see_small_images_and_resume_bit_identically(tmp_path, m
 
 
 def test_a_small_images_patch_has_the_mean_position_of_the_four_it_covers(model):
-    clip = lreid_jax.Model.open(model).method.clip
-    large = np.asarray(clip.image_params["positions"])
-    small = clip.resized(clip.image_params, (16, 8))["positions"]
+    pretrained = lreid_jax.Model.open(model).pretrained
+    large = np.asarray(pretrained.params["positions"])
+    small = pretrained.transformer.resized(pretrained.params, (32, 16), (16, 8))["positions"]
     expected = [large[0], *large[1:].reshape(2, 4, -1).mean(axis=1)]
     np.testing.assert_allclose(small, expected, atol=1e-6)
 
 
 def test_what_records_no_coarse_steps_gets_none(model, tmp_path):
-    stored = json.loads((model / "model.json").read_text())
-    assert not any("coarse" in key for key in stored["settings"])
+    stored = records.read(model / "model.json", 3)
+    assert not any("coarse" in key for key in stored["settings"] | stored["training"]["settings"])
     stored["settings"]["height"] = 256
-    (model / "model.json").write_text(json.dumps(stored))
-    assert not settings.trains_coarsely(lreid_jax.Model.open(model).config)
+    records.write(model / "model.json", stored)
+    assert lreid_jax.Model.open(model).method.coarse.share == 0
 
     lreid_jax.run(tiny(**ONE_SITE), tmp_path / "run")
     with pytest.raises(LreidError, match=r"steady\.coarse\.share: 0\.0 there, 0\.8 here"):

@@ -1,5 +1,6 @@
 """The tests that a method passes by being in `METHODS`."""
 
+import dataclasses
 import gc
 import json
 import shutil
@@ -10,13 +11,16 @@ import pytest
 from helpers import LREID, SHORT, contents, flags, run_process, tiny, untimed
 
 import lreid_jax
-from lreid_jax import results
-from lreid_jax.deploy.model import Model
-from lreid_jax.methods import METHODS
+from lreid_jax.experiments import results
+from lreid_jax.model.model import Model
+from lreid_jax.settings.loading import load_settings
+from lreid_jax.settings.registry import METHODS
+from lreid_jax.store import model_folder
 from lreid_jax.training import checkpoints, step
 
 SEEN = ["drawn_street", "drawn_mall", "drawn_night"]
 BRIEF = SHORT | {"domains": ",".join(SEEN), "max_steps": 2, "evaluate": "last"}
+BRIEF |= {"adalreid.prompts.max_steps": 4, "clipreid.prompts.max_steps": 4}
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 
@@ -38,7 +42,7 @@ def test_it_learns(finished, method):
 
 def test_a_dropped_model_frees_its_weights_at_once(finished, drawn, method):
     model = Model.open(finished(method) / "model")
-    weights = [weakref.ref(model.method.weights(network)) for network in model.method.networks]
+    weights = [weakref.ref(model.pretrained.weights(x)) for x in model.method.traits.networks]
     gc.disable()
     try:
         lreid_jax.embed(model, drawn / "street/query", site=model.sites[0])
@@ -60,13 +64,15 @@ def test_it_resumes_bit_identically_and_its_domains_share_compilations(
 
         return stopping
 
-    config, compiled = tiny(**BRIEF, method=method, checkpoint_seconds=0), set()
+    config, traces = tiny(**BRIEF, method=method, checkpoint_seconds=0), []
     config.domains = SEEN[:2] if method in ("adalreid", "clipreid") else SEEN
-    real = step._compiled
-    monkeypatch.setattr(step, "_compiled", lambda *key: compiled.add(key) or real(*key))
+    # JAX runs the step's Python once for each program that it must compile.
+    real = step.terms_and_gradients
+    monkeypatch.setattr(step, "terms_and_gradients", lambda *x: traces.append(x[0]) or real(*x))
+    step._compiled.cache_clear()
     unbroken = lreid_jax.run(config, tmp_path / "whole")
     monkeypatch.setattr(checkpoints, "save", then_stop(checkpoints.save))
-    monkeypatch.setattr(Model, "commit", then_stop(Model.commit))
+    monkeypatch.setattr(model_folder, "commit", then_stop(model_folder.commit))
 
     for stops in range(100):  # noqa: B007
         try:
@@ -78,7 +84,8 @@ def test_it_resumes_bit_identically_and_its_domains_share_compilations(
     assert stops == resumed["resumed_from"] + len(resumed["steps"]) >= 7
     assert untimed(resumed) | {"resumed_from": 0} == untimed(unbroken)
     assert contents(tmp_path / "stopped/model") == contents(tmp_path / "whole/model")
-    assert len(compiled) <= 2  # Prompts and images, or without and with a teacher.
+    # Two are for prompts and images, or for the steps without and with a teacher.
+    assert len(traces) == (1 if method.startswith(("steady", "sft", "joint")) else 2)
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +108,13 @@ def test_it_agrees_on_one_and_eight_devices(on_eight_devices, method, tmp_path):
         losses = eight["training"][site]["images"]["curves"]["loss"]
         assert losses == pytest.approx(stages["images"]["curves"]["loss"], rel=0.02)
     assert eight["seen"]["mAP"] == pytest.approx(one["seen"]["mAP"], abs=1)
+
+
+def test_it_is_a_frozen_value(method):
+    learner = load_settings("tiny").changed({"method": method}).learner
+    assert {learner} == {load_settings("tiny").changed({"method": method}).learner}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        setattr(learner, dataclasses.fields(learner)[0].name, None)
 
 
 def test_its_model_folder_serves_the_commands(lreid, finished, drawn, method, tmp_path):

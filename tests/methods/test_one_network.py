@@ -1,21 +1,20 @@
-import re
 import shutil
-import sys
-import types
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SHORT, contents, tiny, unit
+from helpers import SHORT, contents, revisions_of, tiny, unit
 
 import lreid_jax
-from lreid_jax import results
-from lreid_jax.data.drawn import drawn_site
-from lreid_jax.errors import LreidError
-from lreid_jax.methods import METHODS, Entry
+from lreid_jax.data.drawn import drawn_dataset
+from lreid_jax.data.sampling import seeded_sample
+from lreid_jax.experiments import results
+from lreid_jax.inference.encoder import features_of
+from lreid_jax.inference.readouts import Part
 from lreid_jax.methods.one_network import stored_network
-from lreid_jax.models.features import Final
-from lreid_jax.training.loop import Trainer
+from lreid_jax.model import changes, protocol
+from lreid_jax.runtime.errors import LreidError
+from lreid_jax.settings.loading import load_settings, shipped_configs
+from lreid_jax.training.loop import Trained, Trainer
 
 
 @pytest.fixture
@@ -24,7 +23,7 @@ def copy_of(finished, tmp_path):
 
 
 def network_of(model):
-    return stored_network(lreid_jax.Model.open(model).learned)
+    return stored_network(revisions_of(model))
 
 
 @pytest.mark.parametrize("method", ["aka", "clipreid"])
@@ -38,7 +37,7 @@ def test_a_new_site_replaces_the_network_and_old_galleries_are_refused(
         model,
         drawn / "station",
         "station",
-        overrides={"max_steps": 1, "clipreid.prompts.max_steps": 1},
+        overrides={"max_steps": 1} | ({"clipreid.prompts.max_steps": 1} if method != "aka" else {}),
     )
 
     assert "must be indexed again" in capsys.readouterr().err
@@ -59,7 +58,7 @@ def test_aka_carries_its_backbone_graph_and_classifiers_into_the_next_site(copy_
     still = {"max_steps": 1, "cnn.rate": 0, "cnn.head_rate": 0}
     lreid_jax.learn(model, drawn / "station", "station", overrides=still)
 
-    after, curves = network_of(model), lreid_jax.Model.open(model).records[-1].facts["curves"]
+    after, curves = network_of(model), revisions_of(model)[-1].facts["curves"]
     np.testing.assert_equal(
         [after[x] for x in ("backbone", "graph")], [before[x] for x in ("backbone", "graph")]
     )
@@ -98,17 +97,15 @@ def test_each_baseline_has_its_losses_and_keeps_classifiers_only_if_it_needs_the
 def test_the_embedding_is_the_newest_necks_output(finished):
     model, images = (
         lreid_jax.Model.open(finished("lwf") / "model"),
-        drawn_site("drawn_mall", 2).images,
+        drawn_dataset("drawn_mall", 2).images,
     )
-    network, encoder = network_of(model), model.method.encoder({"drawn_night": [1]}, model.learned)
-    features = model.method.features(Final(encoder.tower), encoder.params["tower"], images, "")
+    network, encoder = network_of(model), model.encoder("drawn_night")
+    features = features_of(images, Part(encoder.backbone), encoder.params["tower"], (32, 16), "")
     neck = network["running"]["neck"]
     expected = (
         (features - neck["mean"]) / np.sqrt(neck["variance"] + 1e-5) * network["heads"]["scales"][0]
     )
-    np.testing.assert_allclose(
-        model.embed(images, {"drawn_street": [1]}), unit(expected), atol=1e-5
-    )
+    np.testing.assert_allclose(model.encoder("drawn_street")(images), unit(expected), atol=1e-5)
     assert np.abs(neck["mean"]).min() > 0
 
 
@@ -136,7 +133,7 @@ def test_clipreid_tunes_the_whole_tower_and_its_biases_twice_as_fast(drawn, tmp_
         tmp_path, drawn / "mall", "mall", config="tiny", method="clipreid", overrides=overrides
     )
     model = lreid_jax.Model.open(tmp_path)
-    after, before = network_of(model), model.method.clip.image_params
+    after, before = network_of(model), model.pretrained.params
 
     # Adam's first step has the size of the rate.
     steps = {
@@ -161,22 +158,56 @@ def test_joint_training_takes_no_later_site(copy_of, drawn):
 def test_fused_features_change_scores_but_no_stored_vector(finished, drawn):
     model, fused = finished("aka") / "model", {"aka.fused_scores": True}
     scores = [lreid_jax.evaluate(model, "drawn_mall", overrides=x)["mAP"] for x in ({}, fused)]
-    vectors = [lreid_jax.embed(model, drawn / "mall/query", overrides=x)[1] for x in ({}, fused)]
+    vectors = [
+        lreid_jax.embed(lreid_jax.Model.open(model, x), drawn / "mall/query")[1]
+        for x in ({}, fused)
+    ]
     assert scores[0] != scores[1]
     np.testing.assert_array_equal(*vectors)
 
 
-def test_the_manuals_example_of_a_new_method(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text()
-    source, line = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]
-    module = types.ModuleType("lreid_jax.methods.anchored")
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    exec(source, vars(module))
-    monkeypatch.setitem(METHODS, "anchored", eval(line.partition("=")[2], {"Entry": Entry}))
+@pytest.mark.parametrize(
+    ("config", "backbone", "graph"),
+    [
+        # In each domain's epochs 1, 30 and 50, as shares of 3.5e-4.
+        ("aka_order1", [[1, 0.1, 0.1], *[[0.1] * 3] * 4], [[0.5**n] * 3 for n in range(5)]),
+        ("aka_paper_form", [[1, 0.1, 0.01]] * 5, [[1, 0.1, 0.01]] * 5),
+    ],
+)
+def test_each_domain_of_akas_tables_has_the_published_rate(
+    tmp_path, monkeypatch, config, backbone, graph
+):
+    stages = []
 
-    (row,) = lreid_jax.sweep("tiny", tmp_path, methods="anchored")
+    def without_steps(trainer, stage):
+        stages.append(stage)
+        return Trained(stage.params, stage.running, {"loss": [0.0]})
 
-    (run,) = map(results.read, tmp_path.glob("anchored-*"))
-    anchor = run["training"]["drawn_mall"]["images"]["curves"]["anchor loss"]
-    assert anchor[0] == pytest.approx(0, abs=1e-5) and anchor[-1] > 1e-3
-    assert row["seen_mAP"]["mean"] > np.mean([x["mAP"] for x in run["pretrained"].values()])
+    monkeypatch.setattr(Trainer, "train", without_steps)
+    domains = [f"{n}=drawn_{x}" for n, x in enumerate(("street", "mall", "night") * 2)][:5]
+    shrunk = {"resnet": "random", "height": 32, "width": 16, "drawn_people": 2, "epoch_steps": 1}
+    loaded = load_settings(config).changed(shrunk)
+    model = lreid_jax.Model(tmp_path, loaded)
+    for domain in domains:
+        report = protocol.for_training(protocol.catalog_of(loaded).open(domain), loaded)
+        changes.learn(model, domain, [report], Trainer(domain, tmp_path / "none", 0))
+
+    for group, expected in (("backbone", backbone), ("heads", backbone), ("graph", graph)):
+        found = [stage.rates[group][[0, 29, 49]] for stage in stages]
+        np.testing.assert_allclose(found, 3.5e-4 * np.array(expected))
+    assert stages[0].params["graph"]["kernel"].std() == pytest.approx(0.88, abs=0.01)
+
+
+def test_the_practical_configs_start_akas_graph_small(drawn, tmp_path):
+    still = {"max_steps": 1, "cnn.head_rate": 0}
+    lreid_jax.learn(tmp_path, drawn / "mall", "mall", config="tiny", method="aka", overrides=still)
+    assert network_of(tmp_path)["graph"]["kernel"].std() == pytest.approx(0.0088, abs=1e-4)
+    assert {load_settings(x).values["aka.kernel_scale"] for x in ("default", "small")} == {0.01}
+
+
+def test_adalreids_tables_use_whole_sets_and_the_first_unseen_split():
+    for name in (x for x in shipped_configs() if x.startswith("adalreid")):
+        settings = load_settings(name)
+        limits = settings.learner.selector.statistics_images, settings.learner.selector.probe_images
+        assert (*limits, settings.unseen_splits) == (0, 0, "first")
+    assert len(seeded_sample(5000, 0)) == 5000

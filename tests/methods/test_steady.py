@@ -1,14 +1,16 @@
+import dataclasses
 import shutil
 
 import numpy as np
 import pytest
-from helpers import contents, unit
+from helpers import contents, revisions_of, unit
 from PIL import Image
 from scipy.stats import zscore
 
 import lreid_jax
-from lreid_jax.errors import LreidError
 from lreid_jax.methods.adapters import stored_adapter
+from lreid_jax.model.spaces import by_revision
+from lreid_jax.runtime.errors import LreidError
 
 
 def test_nothing_changes_when_other_sites_come_and_go(model, drawn, tmp_path):
@@ -45,13 +47,16 @@ def test_an_unknown_site_gets_the_average_of_all_adapters(model, drawn):
     assert route["site"] is None and list(route["weights"].values()) == pytest.approx([1 / 3] * 3)
 
     opened = lreid_jax.Model.open(model)
+    average = opened.encoder_for({x.sha256: [1 / 3] * 2 for x in revisions_of(opened)})
     merged, plain = (
-        opened.method.tower_params(x, opened.learned)["block_1"]["value"]["kernel"]
-        for x in (route["block_weights"], {})
+        tower["block_1"]["value"]["kernel"]
+        for tower in (average.params["tower"], opened.pretrained.params)
     )
-    products = [(x := stored_adapter(site)["value"]).down[1] @ x.up[1] for site in opened.learned]
+    products = [
+        (x := stored_adapter(site)["value"]).down[1] @ x.up[1] for site in revisions_of(opened)
+    ]
     np.testing.assert_allclose(
-        merged - plain, opened.method.scale * np.mean(products, axis=0).T, atol=1e-6
+        merged - plain, opened.method.lora.scale * np.mean(products, axis=0).T, atol=1e-6
     )
 
 
@@ -59,25 +64,38 @@ def test_an_unknown_sites_embedding_adds_the_whitened_halves(model, drawn):
     opened = lreid_jax.Model.open(model)
     names, vectors, space = lreid_jax.embed(opened, drawn / "station/query")
     pixels = np.stack([Image.open(x).resize((16, 32), Image.Resampling.BILINEAR) for x in names])
-    params = opened.method.tower_params(space.mixture, opened.learned)
-    features, tokens = opened.method.clip.image_tower.run(params, pixels / 127.5 - 1)
+    params = opened.encoder_for(by_revision(space)).params["tower"]
+    pooled, tokens, _ = opened.pretrained.backbone.features(params, pixels / 127.5 - 1)
     patches = zscore(np.asarray(tokens[-1][:, 1:]), axis=2)
 
     def whitened(head, x):
         centre, projection = (
-            np.mean([site.read(head)[f"{head}.{part}"] for site in opened.learned], axis=0)
+            np.mean([site.read(head)[f"{head}.{part}"] for site in revisions_of(opened)], axis=0)
             for part in ("centre", "projection")
         )
         return unit(((x - centre) @ projection.T).reshape(16, -1))
 
     halves = whitened("halves", patches.reshape(16, 2, 4, 128).mean(axis=2))
-    expected = unit(np.hstack([whitened("head", np.asarray(features.final)), 0.7 * halves]))
+    expected = unit(np.hstack([whitened("head", np.asarray(pooled)), 0.7 * halves]))
     np.testing.assert_allclose(vectors, expected, atol=1e-4)
     assert lreid_jax.embed(opened, drawn / "mall/query").embeddings.shape == (16, 128)
 
 
+def test_an_encoder_of_stacked_adapters_and_a_mixture_equals_the_merged_one(model, rng):
+    opened, crops = lreid_jax.Model.open(model), rng.integers(0, 256, (3, 40, 20, 3), np.uint8)
+    revisions = revisions_of(opened)
+    mixture = {x.sha256: rng.uniform(size=2).tolist() for x in revisions}
+    encoder = opened.method.encoder(opened.pretrained, revisions, mixture)
+
+    assert encoder.params["adapters"]["query"].down.shape == (3, 2, 128, 4)
+    assert "adapters" not in encoder.merged().params and encoder([]).shape == (0, 384)
+    np.testing.assert_allclose(encoder(crops), encoder.merged()(crops), atol=1e-5)
+    other = dataclasses.replace(encoder, params=encoder.params | {"mixture": np.ones((3, 2))})
+    assert np.abs(other(crops) - encoder(crops)).max() > 0.01
+
+
 def products(model):
-    adapters = [stored_adapter(site)["expand"] for site in lreid_jax.Model.open(model).learned]
+    adapters = [stored_adapter(site)["expand"] for site in revisions_of(model)]
     return [adapter.down[0] @ adapter.up[0] for adapter in adapters]
 
 
@@ -93,9 +111,7 @@ def test_a_new_adapter_keeps_a_share_of_its_way_from_the_start(model, drawn):
     for keep in (1, 0.25):
         overrides = {"steady.start": "previous", "steady.keep": keep, "max_steps": 3}
         lreid_jax.learn(model, drawn / "station", "new", overrides=overrides)
-        *_, start, adapters[keep] = (
-            stored_adapter(site)["key"].up for site in lreid_jax.Model.open(model).learned
-        )
+        *_, start, adapters[keep] = (stored_adapter(site)["key"].up for site in revisions_of(model))
         lreid_jax.remove(model, "new", yes=True)
     assert np.abs(adapters[1] - start).max() > 1e-3
     np.testing.assert_allclose(adapters[0.25] - start, 0.25 * (adapters[1] - start), atol=1e-7)

@@ -5,29 +5,34 @@ import sys
 import jax
 import numpy as np
 
-from lreid_jax import devices
-from lreid_jax.data.augmentation import Augmentation
-from lreid_jax.models import lora
-from lreid_jax.models.clip_weights import CLIP, Clip
-from lreid_jax.models.resnet_weights import RESNET, read_resnet
-from lreid_jax.models.weights import load_weights
-from lreid_jax.training import clip_reid
-from lreid_jax.training.composed import ComposedObjective
-from lreid_jax.training.proxies import ProxyObjective
+from lreid_jax.backbones import lora
+from lreid_jax.backbones.clip_text import read_text_tower
+from lreid_jax.backbones.protocol import InputForm
+from lreid_jax.backbones.resnet_weights import RESNET, read_resnet
+from lreid_jax.backbones.vit_weights import TRANSFORMER, read_transformer
+from lreid_jax.backbones.weights import load_weights
+from lreid_jax.methods.adapters import ThroughAdapter
+from lreid_jax.methods.clipreid import objectives as clip_reid
+from lreid_jax.methods.steady.objective import ProxyObjective
+from lreid_jax.methods.tuned.composed import ComposedObjective
+from lreid_jax.methods.tuned.terms import Distillation, Identity
+from lreid_jax.runtime import devices
+from lreid_jax.training.augmentation import Augmentation
 from lreid_jax.training.step import terms_and_gradients
-from lreid_jax.training.terms import Distillation, Identity
 
 rng = np.random.default_rng(0)
-clip = Clip(load_weights(CLIP, "random"), (32, 16), 8, "float32")
-tower, augment, labels = (
-    clip.image_tower,
+weights = load_weights(TRANSFORMER, "random")
+backbone, tower = read_transformer(weights, InputForm((32, 16), 8, "float32"))
+text_tower, text_params = read_text_tower(weights, "float32")
+forward, augment, labels = (
+    ThroughAdapter(backbone),
     Augmentation(0.5, 1, 0.5, 0.3),
     np.repeat(np.arange(4), 4),
 )
-blank = lora.new_adapter(clip.image_params, ("q", "v"), 2, rng)
+blank = lora.new_adapter(tower, ("q", "v"), 2, rng)
 adapter = jax.tree.map(lambda x: rng.normal(0, 0.05, x.shape).astype(np.float32), blank)
 frozen = {
-    "tower": clip.image_params,
+    "tower": tower,
     "weights": np.ones(2),
     "classes": 4,
     "texts": rng.normal(size=(8, 32)),
@@ -58,7 +63,7 @@ cases = [
         {"labels": labels[:12], "seed": np.uint32(0)},
     ),
     (
-        clip_reid.ImageObjective(tower, augment),
+        clip_reid.ImageObjective(forward, augment),
         {"adapter": adapter, "heads": heads},
         frozen,
         images,
@@ -66,16 +71,16 @@ cases = [
     ),
     # Twelve images, which eight devices do not divide.
     (
-        ProxyObjective(tower, augment),
+        ProxyObjective(forward, augment),
         {"adapter": adapter, "proxies": rng.normal(size=(8, 128))},
         frozen,
         jax.tree.map(lambda x: x[:12], images),
         {"labels": labels[:12]},
     ),
     (
-        clip_reid.PromptObjective(clip.text_tower),
+        clip_reid.PromptObjective(text_tower),
         {"prompts": rng.normal(size=(8, 4, 64))},
-        clip.text_params,
+        text_params,
         np.arange(4),
         prompt_batch,
     ),

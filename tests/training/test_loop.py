@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lreid_jax.errors import LreidError
+from lreid_jax.runtime.errors import LreidError
 from lreid_jax.training.loop import Stage, Trainer
 from lreid_jax.training.step import Batch
 

@@ -5,10 +5,9 @@ import pytest
 from helpers import unit
 from scipy.special import log_softmax
 
-from lreid_jax.models.clip import ImageFeatures
+from lreid_jax.methods.clipreid.objectives import ImageObjective, PromptObjective
+from lreid_jax.methods.steady.objective import ProxyObjective
 from lreid_jax.training import losses, rates
-from lreid_jax.training.clip_reid import ImageObjective, PromptObjective
-from lreid_jax.training.proxies import ProxyObjective
 
 LABELS = np.array([0, 0, 2, 2, 2, 4])
 
@@ -26,7 +25,7 @@ def test_c16_repeated_images_give_finite_gradients():
 
 
 def test_image_stage_loss_ignores_padded_classes(rng):
-    features = ImageFeatures(*(rng.normal(3, 1, (6, width)) for width in (7, 7, 3)))
+    features = tuple(rng.normal(3, 1, (6, width)) for width in (7, 7, 3))
     heads = {
         name: {"scale": rng.normal(size=width), "classifier": rng.normal(size=(9, width))}
         for name, width in (("final", 7), ("projected", 3))
@@ -38,7 +37,7 @@ def test_image_stage_loss_ignores_padded_classes(rng):
     )
 
     logits = [
-        standardised(getattr(features, k)) * h["scale"] @ h["classifier"][:5].T
+        standardised(features[1 + (k == "projected")]) * h["scale"] @ h["classifier"][:5].T
         for k, h in heads.items()
     ]
     assert terms["identity"] == pytest.approx(
@@ -47,7 +46,7 @@ def test_image_stage_loss_ignores_padded_classes(rng):
     assert terms["triplet"] == pytest.approx(
         sum(plain.triplet(x, LABELS) for x in features), rel=1e-5
     )
-    expected = plain.cross_entropy(features.projected @ frozen["texts"][:5].T, LABELS)
+    expected = plain.cross_entropy(features[2] @ frozen["texts"][:5].T, LABELS)
     assert terms["image-to-text"] == pytest.approx(expected, rel=1e-5)
 
 
@@ -70,7 +69,7 @@ def test_proxy_and_pair_losses(rng):
     )
 
     terms = ProxyObjective(None, None).losses(
-        {"proxies": proxies}, {"classes": 4}, ImageFeatures(None, final, None), {"labels": labels}
+        {"proxies": proxies}, {"classes": 4}, final, {"labels": labels}
     )
 
     x, p = (
@@ -102,7 +101,7 @@ def test_only_the_published_triplet_loss_rewards_a_collapse(rng):
     def triplet(on_directions, scale):
         objective, features = (
             ImageObjective(None, None, on_directions),
-            ImageFeatures(*[1 + scale * x] * 3),
+            [1 + scale * x] * 3,
         )
         return objective.losses({"heads": heads}, {"classes": 5}, features, {"labels": LABELS})[
             "triplet"

@@ -1,15 +1,16 @@
 """The benchmarks, and finding them under a folder whatever their wrappers are called."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 from etils import epath
 
 from lreid_jax.data.benchmarks import crl_reid, cuhk03, cuhk_sysu, market, msmt17, small_sets
-from lreid_jax.data.benchmarks.base import Benchmark
+from lreid_jax.data.benchmarks.base import OFFICIAL_SPLIT, Benchmark
+from lreid_jax.data.dataset import Dataset
 from lreid_jax.data.folders import Folder
-from lreid_jax.data.site import Site
-from lreid_jax.errors import LreidError, some
+from lreid_jax.runtime.errors import LreidError, some
 
 BENCHMARKS = {
     benchmark.name: benchmark
@@ -60,15 +61,38 @@ def search(root: epath.Path, depth: int = SEARCH_DEPTH) -> Iterator[Found]:
                 yield from search(root / name, depth - 1)
 
 
-def read_found(found: list[Found]) -> Site:
-    """Reads the main variant of the one benchmark that was found."""
+def read_found(found: list[Found]) -> Dataset:
+    """Reads the main variant of the one benchmark that was found, from its best copy."""
     if len({family(benchmark.name) for benchmark, _ in found}) > 1:
         places = sorted({str(folder.path) for _, folder in found})
         raise LreidError(f"found several benchmarks ({some(places)}); name the folder of one")
-    # The lifelong benchmark uses MSMT17's second version.
-    found = sorted(found, key=lambda f: (f[0].variant_of is not None, not msmt17.is_blurred(f[1])))
-    benchmark, folder = found[0]
-    site = benchmark.read(folder).replace(name=benchmark.name, benchmark=benchmark.name)
-    if others := [other.path for same, other in found[1:] if same is benchmark]:
-        return site.noting(f"read from {folder.path}, not from {some(others)}")
-    return site
+    benchmark = min((x for x, _ in found), key=lambda x: x.variant_of is not None)
+    copies = {folder: benchmark.read(folder) for same, folder in found if same is benchmark}
+    # Sets such as Occluded-Duke borrow a benchmark's names. The lifelong papers use MSMT17 V2.
+    best, *others = sorted(
+        copies,
+        key=lambda x: (
+            benchmark.distance(copies[x]) if benchmark.resembles(copies[x]) else math.inf,
+            not msmt17.is_blurred(x),
+            "occlu" in x.path.name.lower(),
+            market.set_named_by(x) is None,
+        ),
+    )
+    data = copies[best].replace(name=benchmark.name, benchmark=benchmark.name)
+    if not benchmark.resembles(data):
+        data = data.replace(protocol=data.protocol.replace(OFFICIAL_SPLIT, "the folders' split"))
+    if others:
+        return data.noting(f"read from {best.path}, not from {some([x.path for x in others])}")
+    return data
+
+
+def is_official(data: Dataset) -> bool:
+    return data.benchmark is not None and BENCHMARKS[data.benchmark].resembles(data)
+
+
+def only_borrows_layout(data: Dataset, found: list[Found]) -> bool:
+    """Many users keep their own data in Market's three folders, under Market's file names."""
+    return not is_official(data) and all(
+        market.set_in_market_folders(folder) and not market.set_named_by(folder)
+        for _, folder in found
+    )

@@ -2,14 +2,16 @@
 
 import dataclasses
 import io
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from etils import epath
 
+from lreid_jax.data.dataset import Dataset, Entry
 from lreid_jax.data.folders import Folder
-from lreid_jax.data.site import Entry, Site
-from lreid_jax.errors import LreidError, first_line
+from lreid_jax.runtime.errors import LreidError, first_line
 
 OFFICIAL_SPLIT = "the official split"
 
@@ -22,9 +24,23 @@ class Benchmark:
     name: str
     layout: str  # What its folder holds, for users who have to find it.
     recognise: Callable[[Folder], bool]
-    read: Callable[[Folder], Site]
+    read: Callable[[Folder], Dataset]
     official: tuple[Count, Count, Count]  # Train, query and gallery of one split.
     variant_of: str | None = None
+
+    def distance(self, data: Dataset) -> int:
+        """By how many people and images `data` differs from the official set."""
+        return sum(
+            abs(len(np.unique(data.people[rows])) - people) + abs(len(rows) - (images or len(rows)))
+            for rows, (people, images) in zip(data.parts.values(), self.official, strict=True)
+        )
+
+    def resembles(self, data: Dataset) -> bool:
+        """Copies of a benchmark differ a little; a user's site in its layout differs a lot."""
+        return all(
+            math.isclose(len(np.unique(data.people[rows])), people, rel_tol=0.1)
+            for rows, (people, _) in zip(data.parts.values(), self.official, strict=True)
+        )
 
 
 def local_to_part(entry: Entry) -> Entry:

@@ -5,10 +5,10 @@ import re
 import numpy as np
 
 from lreid_jax.data.benchmarks.base import OFFICIAL_SPLIT, Benchmark, local_to_part
+from lreid_jax.data.dataset import PARTS, Dataset
 from lreid_jax.data.folders import Folder
 from lreid_jax.data.names import Collector, NamePattern
-from lreid_jax.data.site import PARTS, Site
-from lreid_jax.errors import LreidError
+from lreid_jax.runtime.errors import LreidError
 
 SOURCES = ("market1501", "dukemtmc", "msmt17")
 STEP_COUNTS = (5, 10)
@@ -17,14 +17,14 @@ NAME = NamePattern(
 )
 
 
-def _read(folder: Folder) -> Site:
+def _read(folder: Folder) -> Dataset:
     collector = Collector(folder)
     for part in PARTS:
         collector.add(part, NAME, part, local_to_part)
-    return collector.site(OFFICIAL_SPLIT)
+    return collector.data(OFFICIAL_SPLIT)
 
 
-def official_step(site: Site, folder: Folder, step: int, steps: int) -> np.ndarray:
+def official_step(data: Dataset, folder: Folder, step: int, steps: int) -> np.ndarray:
     """The training rows of a step, from lines such as `step 1: [12, 40]`."""
     path = folder / f"split_{steps}_step.txt"
     lines = [line for line in path.read_text().splitlines() if line.strip()]
@@ -33,13 +33,13 @@ def official_step(site: Site, folder: Folder, step: int, steps: int) -> np.ndarr
     people = {
         f"train/{int(number)}" for number in re.findall(r"\d+", lines[step - 1].partition(":")[2])
     }
-    return site.train[np.array([site.identities[row] in people for row in site.train], bool)]
+    return data.train[np.array([data.identities[row] in people for row in data.train], bool)]
 
 
-def dealt_step(site: Site, step: int, steps: int) -> np.ndarray:
+def dealt_step(data: Dataset, step: int, steps: int) -> np.ndarray:
     """The training rows of a step, where the official files are absent."""
-    hand = np.random.default_rng(0).permutation(site.classes)[step - 1 :: steps]
-    return site.train[np.isin(site.labels, hand)]
+    hand = np.random.default_rng(0).permutation(data.classes)[step - 1 :: steps]
+    return data.train[np.isin(data.labels, hand)]
 
 
 CRL_REID = Benchmark(

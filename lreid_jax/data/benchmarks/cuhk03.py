@@ -9,9 +9,9 @@ from etils import epath
 
 from lreid_jax.data.benchmarks.base import Benchmark, Count, read_mat
 from lreid_jax.data.benchmarks.market import LAYOUT, collect_market_folders, set_in_market_folders
+from lreid_jax.data.crops import Crops, encode_png, files_in
+from lreid_jax.data.dataset import PARTS, Dataset, Entry, dataset_of
 from lreid_jax.data.folders import Folder
-from lreid_jax.data.images import Images, encode_png, files_in
-from lreid_jax.data.site import PARTS, Entry, Site, site_of
 
 
 def _archive(folder: Folder) -> epath.Path | None:
@@ -52,16 +52,16 @@ def _archive_reader(path: epath.Path, boxes: str) -> Callable[[str], bytes]:
     return read
 
 
-def _read(folder: Folder, boxes: str) -> Site:
+def _read(folder: Folder, boxes: str) -> Dataset:
     protocol = f"the new protocol, {boxes} boxes"
     if set_in_market_folders(folder):
-        return collect_market_folders(folder).site(protocol)
+        return collect_market_folders(folder).data(protocol)
     entries = read_mat(folder / f"cuhk03_new_protocol_config_{boxes}.mat", "the split", _entries)
     if not folder.has(f"images_{boxes}") and (archive := _archive(folder)):
-        source = Images([], _archive_reader(archive, boxes))
+        source = Crops([], _archive_reader(archive, boxes))
     else:
         source = files_in(folder / f"images_{boxes}", [])
-    return site_of("cuhk03", source, entries, protocol)
+    return dataset_of("cuhk03", source, entries, protocol)
 
 
 def _benchmark(

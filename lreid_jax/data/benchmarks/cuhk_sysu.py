@@ -1,6 +1,7 @@
 """CUHK-SYSU, a person-search set, as crops. It has no cameras, so the camera rule is off."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,10 +11,10 @@ from etils import epath
 
 from lreid_jax.data.benchmarks.base import Benchmark, local_to_part, read_mat
 from lreid_jax.data.benchmarks.market import set_in_market_folders
+from lreid_jax.data.crops import decode, encode_png
+from lreid_jax.data.dataset import GALLERY, PARTS, QUERY, TRAIN, Dataset, Entry
 from lreid_jax.data.folders import Folder
-from lreid_jax.data.images import Images, decode, encode_png
 from lreid_jax.data.names import MARKET_FOLDERS, Collector, NamePattern
-from lreid_jax.data.site import GALLERY, PARTS, QUERY, TRAIN, Entry, Site
 
 MIN_CROPS = 4
 PROTOCOL = f"one gallery for all queries; training people with at least {MIN_CROPS} crops"
@@ -105,7 +106,7 @@ def _collect_named_crops(collector: Collector) -> None:
         collector.entries += [Entry(path, identity, None, part) for path in paths]
 
 
-def _read(folder: Folder) -> Site:
+def _read(folder: Folder) -> Dataset:
     collector, source = Collector(folder), None
     if _in_own_folders(folder) or folder.has(*MARKET_FOLDERS.values()):
         for part in PARTS:
@@ -124,8 +125,8 @@ def _read(folder: Folder) -> Site:
     collector.entries = [
         e for e in collector.entries if e.part != TRAIN or crops[e.identity] >= MIN_CROPS
     ]
-    site = collector.site(PROTOCOL)
-    return site.replace(images=Images(site.images.names, source)) if source else site
+    data = collector.data(PROTOCOL)
+    return data.replace(images=dataclasses.replace(data.images, read=source)) if source else data
 
 
 CUHK_SYSU = Benchmark(

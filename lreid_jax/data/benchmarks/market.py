@@ -3,9 +3,9 @@
 import re
 
 from lreid_jax.data.benchmarks.base import OFFICIAL_SPLIT, Benchmark
-from lreid_jax.data.folders import Folder, list_images
-from lreid_jax.data.names import MARKET_FOLDERS, MARKET_NAME, Collector
-from lreid_jax.data.site import GALLERY, Site
+from lreid_jax.data.dataset import GALLERY, Dataset
+from lreid_jax.data.folders import Folder
+from lreid_jax.data.names import MARKET_FOLDERS, MARKET_NAME, Collector, mostly
 
 LAYOUT = "bounding_box_train/, query/ and bounding_box_test/"
 # The sets in these folders are told apart by the folder's name or its parent's, or else by
@@ -19,15 +19,23 @@ FOLDER_HINTS = {
 FILE_HINTS = {"market1501": r"_c\ds\d_\d{6}_\d\d\.", "dukemtmc": r"_c\d_f\d{7}\."}
 
 
-def set_in_market_folders(folder: Folder) -> str | None:
-    if not folder.has(*MARKET_FOLDERS.values()):
-        return None
+def set_named_by(folder: Folder) -> str | None:
     for wrapper in (folder.path.name, folder.path.parent.name):
         for name, hint in FOLDER_HINTS.items():
             if re.search(hint, wrapper, re.IGNORECASE):
                 return name
-    first = "".join(list_images(folder / "query")[0][:1])
-    return next((name for name, hint in FILE_HINTS.items() if re.search(hint, first)), None)
+    return None
+
+
+def set_in_market_folders(folder: Folder) -> str | None:
+    if not folder.has(*MARKET_FOLDERS.values()):
+        return None
+    if name := set_named_by(folder):
+        return name
+    queries = Folder(folder / "query").names
+    return next(
+        (x for x, hint in FILE_HINTS.items() if mostly(queries, re.compile(hint).search)), None
+    )
 
 
 def collect_market_folders(folder: Folder) -> Collector:
@@ -38,14 +46,14 @@ def collect_market_folders(folder: Folder) -> Collector:
     return collector
 
 
-def _read(folder: Folder) -> Site:
-    return collect_market_folders(folder).site(OFFICIAL_SPLIT)
+def _read(folder: Folder) -> Dataset:
+    return collect_market_folders(folder).data(OFFICIAL_SPLIT)
 
 
-def _read_with_distractors(folder: Folder) -> Site:
+def _read_with_distractors(folder: Folder) -> Dataset:
     collector = collect_market_folders(folder)
     collector.add("images", MARKET_NAME, GALLERY)
-    return collector.site(f"{OFFICIAL_SPLIT}, with the 500,000 extra distractors")
+    return collector.data(f"{OFFICIAL_SPLIT}, with the 500,000 extra distractors")
 
 
 MARKET = Benchmark(

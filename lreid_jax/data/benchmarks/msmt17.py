@@ -4,10 +4,10 @@ import functools
 import re
 
 from lreid_jax.data.benchmarks.base import OFFICIAL_SPLIT, Benchmark, local_to_part
+from lreid_jax.data.dataset import GALLERY, QUERY, TRAIN, Dataset, Entry
 from lreid_jax.data.folders import Folder
 from lreid_jax.data.names import Collector
-from lreid_jax.data.site import GALLERY, QUERY, TRAIN, Entry, Site
-from lreid_jax.errors import some
+from lreid_jax.runtime.errors import some
 
 LAYOUT = "list_train.txt, list_query.txt, list_gallery.txt and the image folders"
 LINE = re.compile(r"(?P<path>(?:\S+/)?\d+_\d+_(?P<camera>\d+)_\S+)\s+(?P<identity>\d+)")
@@ -21,7 +21,7 @@ def _recognise(folder: Folder) -> bool:
     return folder.has("list_train.txt", "list_query.txt", "list_gallery.txt")
 
 
-def _read(folder: Folder, with_val: bool) -> Site:
+def _read(folder: Folder, with_val: bool) -> Dataset:
     collector = Collector(folder)
     lists = {"train": TRAIN, "query": QUERY, "gallery": GALLERY} | (
         {"val": TRAIN} if with_val else {}
@@ -44,7 +44,7 @@ def _read(folder: Folder, with_val: bool) -> Site:
                 "'0000/0000_000_01_0303morning_0008_0.jpg 0'; restore the official list"
             )
     version = "V2 (blurred faces)" if is_blurred(folder) else "V1"
-    return collector.site(f"{OFFICIAL_SPLIT} of {version}, {'with' if with_val else 'without'} val")
+    return collector.data(f"{OFFICIAL_SPLIT} of {version}, {'with' if with_val else 'without'} val")
 
 
 MSMT17 = Benchmark(

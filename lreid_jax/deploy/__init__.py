@@ -1,1 +1,0 @@
-"""Stored models and what is done with them."""

@@ -1,0 +1,1 @@
+"""Lifelong runs, their results and their reports."""

@@ -1,0 +1,1 @@
+"""Using what was learned: encoders, search, calibration and export."""

@@ -1,0 +1,1 @@
+"""Devices, hosts, files, buckets, signals and progress."""

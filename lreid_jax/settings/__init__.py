@@ -1,0 +1,1 @@
+"""The settings: how each is declared, and how a config becomes checked values. Needs no JAX."""
