@@ -27,7 +27,6 @@ from lreid_jax.model.spaces import UNKNOWN
 from lreid_jax.runtime import files
 from lreid_jax.runtime.errors import LreidError, Superseded, some
 from lreid_jax.runtime.files import PathLike
-from lreid_jax.selection.recognition import SURE_IMAGES
 from lreid_jax.store import gallery as galleries
 from lreid_jax.store.embeddings import Space
 from lreid_jax.store.entries import Entry, absolute
@@ -151,14 +150,12 @@ def _require_same_site(model: Model, crops: Crops, space: Space, folder: Path) -
     # The site of an unknown one's gallery may have been learned since.
     others = {*(model.sites if space.site else space.mixture)} - {space.site}
     others -= {*model.twins(space.site)}
-    if others and len(crops) >= SURE_IMAGES:
-        found = [site for site in model.route(crops).present if site in others]
-        if found:
-            whose = space.site or UNKNOWN
-            raise LreidError(
-                f"many of these images come from the site {some(found)}, but the site of {folder} "
-                f"is {whose}; use another gallery, or insist with --site {whose}"
-            )
+    if others and (found := [site for site in model.sites_in(crops) if site in others]):
+        whose = space.site or UNKNOWN
+        raise LreidError(
+            f"many of these images come from the site {some(found)}, but the site of {folder} is "
+            f"{whose}; use another gallery, or insist with --site {whose}"
+        )
 
 
 def _entries(crops: Crops) -> list[Entry]:

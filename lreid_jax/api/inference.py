@@ -53,7 +53,7 @@ def _trained_labels(model: Model, data: Dataset) -> int:
     if not trained_people.labelled_alike(labels, records.values()):
         return 0
     try:
-        present = model.route(data.test_images).present
+        present = model.sites_in(data.test_images)
     except Damaged:  # Another site's file, which a call with --site does not need.
         present = ()
     return trained_people.labelled_alike(labels, (records[x] for x in present if x in records))

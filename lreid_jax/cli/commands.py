@@ -33,7 +33,7 @@ NAMED = argument("--site", "use this learned site, and skip recognition", metava
 BATCH = argument("--batch-size", "images at a time (default: 32)", metavar="N", type=int)
 
 SETTINGS_HELP = """\
-Any setting can be changed with --config.NAME=VALUE (see docs/configs.md), such as:
+Change a setting that this command uses with --config.NAME=VALUE (see docs/configs.md), as in:
   --config.camera_rule=false      count matches from the query's own camera too
   --config.skip_unreadable=true   leave out damaged images instead of stopping
   --config.data_root=DIR          where benchmarks are looked for by name

@@ -14,7 +14,7 @@ from etils import epath
 
 from lreid_jax.data.crops import Crops
 from lreid_jax.data.dataset import Dataset, Split, as_rows
-from lreid_jax.runtime import records
+from lreid_jax.runtime import files, records
 from lreid_jax.runtime.errors import Damaged, LreidError
 
 FORMAT = 1
@@ -82,8 +82,10 @@ def write_prepared(data: Dataset, folder: epath.Path) -> None:
         with contextlib.redirect_stdout(sys.stderr):
             offline = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=offline)
-    except BaseException:
+    except BaseException as error:
         folder.rmtree(missing_ok=True)
+        if isinstance(error, OSError | RuntimeError):  # ArrayRecord raises the second.
+            raise files.write_failure(folder, error) from error
         raise
 
 

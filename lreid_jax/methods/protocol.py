@@ -17,6 +17,7 @@ class Traits(NamedTuple):
     # The settings that name its pretrained networks, the backbone first.
     networks: tuple[str, ...] = ("backbone",)
     native_input: bool = True
+    is_sure_of_sites: bool = False  # Whether its routes say which sites are `present`.
     one_network: bool = False  # Whether each lesson takes the place of all earlier ones.
     joint: bool = False  # Whether it is given all sites of a run at once, as one.
     ignores: tuple[str, ...] = ()  # How the names of shared settings start that it does not read.

@@ -15,6 +15,7 @@ from lreid_jax.inference.routing import Route
 from lreid_jax.model import spaces
 from lreid_jax.runtime import files
 from lreid_jax.runtime.errors import LreidError, Superseded, some, unknown_name
+from lreid_jax.selection.recognition import SURE_IMAGES
 from lreid_jax.settings.checked import Settings, differences, implied
 from lreid_jax.store import model_folder
 from lreid_jax.store.embeddings import Space
@@ -127,6 +128,11 @@ class Model:
         key = tuple((revision.site, revision.sha256) for revision in revisions)
         make = functools.partial(self.method.router, self.pretrained, revisions)
         return self._newest_of("router", key, make)(crops)
+
+    def sites_in(self, crops: Crops) -> tuple[str, ...]:
+        """The sites that many of the crops surely come from."""
+        can_tell = self.method.traits.is_sure_of_sites and len(crops) >= SURE_IMAGES
+        return self.route(crops).present if can_tell else ()
 
     def recognised_space(self, crops: Crops) -> Space:
         """The space for `crops`, unless choosing it would be a guess."""

@@ -62,6 +62,7 @@ def creating(manifest: Path, record: Mapping[str, Any]) -> Iterator[None]:
     which tells a write that was cut short from a folder that has lost its manifest."""
     write(_announced(manifest), record)
     yield
+    _announced(manifest).touch()  # Files go into a bucket in the order of their times.
     _announced(manifest).replace(manifest)
 
 

@@ -78,7 +78,7 @@ class Steady(Recipe):
 
     @property
     def traits(self) -> Traits:
-        return Traits(native_input=self.native_input)
+        return Traits(native_input=self.native_input, is_sure_of_sites=True)
 
     def prepare(self, pretrained: Pretrained) -> None:
         if self.recognition.block >= (blocks := pretrained.transformer.blocks):
