@@ -55,7 +55,7 @@ def save(folder: Path, step: int, state: PyTree, curves: Curves) -> None:
     # Host arrays carry no device layout, so any number of devices can read them back.
     content, sha256 = pack(_by_name(jax.device_get(state)))
     meta = records.sealed({"format": FORMAT, "step": step, "sha256": sha256, "curves": curves})
-    items = args.Composite(state=Save(content), meta=args.JsonSave(meta))
+    items = args.Composite(arrays=Save(content), meta=args.JsonSave(meta))
     try:
         with _manager(folder) as manager:
             manager.save(step, args=items, force=True)
@@ -79,11 +79,11 @@ def restore(folder: Path, step: int, like: PyTree) -> tuple[PyTree, Curves]:
             meta = records.verified(item(meta=args.JsonRestore()), folder, FORMAT, FORMAT)
             if meta["format"] == 1:
                 return item(state=args.StandardRestore(jax.device_get(like))), meta["curves"]
-            content = item(state=Restore())
+            content = item(arrays=Restore())
         if (meta["step"], meta["sha256"]) != (step, hashlib.sha256(content).hexdigest()):
             raise ValueError("its hash differs")
-        arrays = safetensors.numpy.load(content)
-        return jax.tree.structure(like).unflatten(arrays[x] for x in _by_name(like)), meta["curves"]
+        leaves = map(safetensors.numpy.load(content).__getitem__, _by_name(like))
+        return jax.tree.unflatten(jax.tree.structure(like), leaves), meta["curves"]
     except Exception as error:  # Orbax passes on the errors of its parsers.
         if type(error) is LreidError:
             raise
