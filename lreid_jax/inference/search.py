@@ -33,6 +33,8 @@ def nearest_entries(
 
 
 def _scores(gallery: Gallery, queries: Vectors) -> Iterator[tuple[Ids, np.ndarray]]:
+    if len(queries) == 1:  # BLAS would start threads of its own, which only get in the way.
+        return gallery.blocks(lambda vectors: np.vecdot(vectors, queries)[:, None])
     if len(gallery) * queries.size < XLA_FROM_MULTIPLY_ADDS:
         return ((ids, vectors @ queries.T) for ids, vectors in gallery.blocks())
     from lreid_jax.evaluation.products import block_products
@@ -62,6 +64,8 @@ class _Best:
             pieces = scores[: len(ids) // self._top * self._top].reshape(self._top, -1, len(floor))
             floor = np.nextafter(pieces.max(axis=1).min(axis=0), floor)
         rows, queries = np.divmod(np.flatnonzero(scores > floor), len(floor))
+        if not len(rows):
+            return
         self._found.append((queries, ids[rows], scores[rows, queries]))
         self._unsorted += len(rows)
         if self._unsorted >= self._top * len(floor):

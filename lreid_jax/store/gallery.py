@@ -7,8 +7,9 @@ at any moment leaves the gallery as it was before or after.
 import bisect
 import contextlib
 import fnmatch
+import itertools
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -110,14 +111,21 @@ class Gallery:
         found, old_home = self._database.entries(ids), self._state["home"]
         return {id: entries.moved(entry, old_home, self._home) for id, entry in found}
 
-    def blocks(self) -> Iterator[tuple[Ids, Vectors]]:
-        """All vectors in order, checked, and at most `SEGMENT_ROWS` at a time."""
+    def blocks(
+        self, use: Callable[[Vectors], np.ndarray] = np.asarray
+    ) -> Iterator[tuple[Ids, np.ndarray]]:
+        """All vectors in order, checked, and at most `SEGMENT_ROWS` at a time.
+
+        `use` is applied to them in the thread that has just checked them, while they are cached.
+        """
         own = [(segment, self._database.ids_of(segment.name)) for segment in self.segments]
-        checked = prefetch(lambda x: own[x][0].vectors(self.folder, own[x][1]), 0, len(own))
-        for (_, ids), vectors in zip(own, checked, strict=True):
-            for start in range(0, len(ids), segments.SEGMENT_ROWS):
-                piece = slice(start, start + segments.SEGMENT_ROWS)
-                yield ids[piece], vectors[piece]
+
+        def checked(index: int) -> list[tuple[Ids, np.ndarray]]:
+            segment, ids = own[index]
+            vectors, size = segment.vectors(self.folder, ids), segments.SEGMENT_ROWS
+            return [(ids[x:][:size], use(vectors[x:][:size])) for x in range(0, len(ids), size)]
+
+        return itertools.chain.from_iterable(prefetch(checked, 0, len(own)))
 
 
 class Writer(Gallery):

@@ -1,6 +1,7 @@
 """A gallery's vectors: `.npy` files that never change, each with a checksum."""
 
 import io
+import mmap
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +34,8 @@ class Segment(NamedTuple):
 
     def vectors(self, folder: Path, ids: Ids) -> Vectors:
         try:
-            content = np.asarray(np.memmap(self.path(folder), np.uint8, "r"))
+            with open(f"{folder}/{self.name}.npy", "rb", buffering=0) as file:
+                content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), "u1")
         except (FileNotFoundError, ValueError) as error:
             raise Damaged(self.path(folder)) from error
         if _checksum(ids, content.data) != self.checksum:
