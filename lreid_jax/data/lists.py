@@ -29,6 +29,7 @@ from lreid_jax.runtime.files import is_url
 
 INVISIBLE = re.compile(r"[\x00\u200b\ufeff]")
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
+JUNK_LABELS = (JUNK, f"{JUNK}.0")  # pandas writes the second if a column has gaps.
 ROWS_LOOKED_AT = 100_000  # Where a column is told by its values.
 HEADER_ADVICE = "its first row should read path,identity,camera,split (the last two are optional)"
 
@@ -52,8 +53,8 @@ def read_list(path: epath.Path) -> Dataset:
     columns = _columns(path, header, values) if header else _columns_in_order(path, values)
     width = max(x for x, title in enumerate(header) if title) + 1 if header else len(columns)
     entries, faults = _entries(itertools.chain(first, rows), columns, width)
-    kept, notes = parts.assigned([entry for entry in entries if entry.identity != JUNK])
-    if junk := sum(entry.identity == JUNK for entry in entries):
+    kept, notes = parts.assigned([entry for entry in entries if entry.identity not in JUNK_LABELS])
+    if junk := sum(entry.identity in JUNK_LABELS for entry in entries):
         notes.append(f"dropped {junk:,} junk images (identity -1)")
     titles = header or [f"column {number + 1}" for number in range(width)]
     if unused := [x for index, x in enumerate(titles) if x and index not in columns.values()]:

@@ -68,7 +68,8 @@ def read_table(path: epath.Path, required: set[str]) -> Table:
             rows = (row for row in _rows(path, text, separator, index + 1) if row[1] != cells)
             first = list(itertools.islice(rows, 1))
             # A title such as "Images" is no header.
-            if PATH in titles or any(is_image(x.rpartition("/")[2]) for r in first for x in r[1]):
+            images_follow = all(any(is_image(x.rpartition("/")[2]) for x in r[1]) for r in first)
+            if PATH in titles or images_follow:
                 return Table(titles, itertools.chain(first, rows))
     return _headless(text)
 

@@ -146,7 +146,9 @@ def test_dinov2(source):
 
     features = jax.jit(backbone.features)(params, images)
 
-    expected = Dinov2Model.from_pretrained(source)(to_torch(images), output_hidden_states=True)
+    # In float64, so that only our own rounding counts.
+    reference = Dinov2Model.from_pretrained(source).double()
+    expected = reference(to_torch(images).double(), output_hidden_states=True)
     assert within(features.pooled, expected.pooler_output)
     assert within(features.tokens[-1], expected.hidden_states[-2])
     assert within(backbone.mean_patch(params, images, 2), expected.hidden_states[3][:, 1:].mean(1))

@@ -74,6 +74,7 @@ def lines(form, header=""):
         lines("{}   {} {}", "# written by a script on Monday\n\n"),
         lines("{0} {2} {1}", "# path camid pid\n"),
         lines("{} {} {}") + "crops/junk.png -1 0\n",
+        lines("{},{},{}") + "crops/junk.png,-1.0,0\n",
     ],
 )
 def test_c45_c46_other_headers_and_none_give_the_same_site_and_images(check, tmp_path, text):
