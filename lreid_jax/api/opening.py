@@ -36,7 +36,7 @@ def embedded(model: Model, crops: Crops, space: Space | None) -> Embeddings:
 def held_out(model: Model, data: PathLike) -> protocol.Tested:
     """The checked test images of a dataset, without people whom the model was trained on."""
     settings, whole = model.settings, protocol.catalog_of(model.settings).open(data)
-    revisions = manifest.revisions if (manifest := model.manifest) else ()
+    revisions = model.revisions
     trained = {family(name) for revision in revisions for name in revision.facts["benchmarks"]}
     # A benchmark's other splits test on the people whom its first one trains on.
     first = settings.unseen_splits == "first" or family(whole.benchmark or "") in trained

@@ -78,7 +78,7 @@ def learn(
 
 
 def require_removable(model: Model, site: str) -> None:
-    revisions = manifest.revisions if (manifest := model.manifest) else ()
+    revisions = model.revisions
     own = {revision.sha256 for revision in revisions if revision.site == site}
     later = [x.site for x in revisions if x.site != site and own & x.mixture.keys()]
     if later and model.method.traits.one_network:

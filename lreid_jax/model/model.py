@@ -100,6 +100,11 @@ class Model:
         return manifest
 
     @property
+    def revisions(self) -> tuple[Revision, ...]:
+        """Of all sites, oldest first."""
+        return manifest.revisions if (manifest := self.manifest) else ()
+
+    @property
     def newest(self) -> dict[str, Revision]:
         """What each site's name points at."""
         return manifest.newest if (manifest := self.manifest) else {}
@@ -168,8 +173,7 @@ class Model:
         return self.encoder_for(self.revision(site).mixture)
 
     def encoder_for(self, mixture: Mixture) -> Encoder:
-        manifest = self.manifest
-        known = {x.sha256: x for x in manifest.revisions} if manifest else {}
+        known = {revision.sha256: revision for revision in self.revisions}
         if not mixture.keys() <= known.keys():
             raise Superseded(f"another process changed {self.folder}; try again")
 

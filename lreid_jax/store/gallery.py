@@ -4,7 +4,6 @@ A write adds vector files, commits to the database and only then deletes the old
 at any moment leaves the gallery as it was before or after.
 """
 
-import bisect
 import contextlib
 import fnmatch
 import itertools
@@ -42,7 +41,8 @@ def _manifest(folder: Path) -> records.Record:
 @contextlib.contextmanager
 def reading(folder: Path) -> Iterator["Gallery"]:
     """One state of the gallery, whatever writers do meanwhile. Do not write within the block."""
-    old = _manifest(folder) if _manifest(folder)["format"] == 1 else None
+    manifest = _manifest(folder)
+    old = manifest if manifest["format"] == 1 else None
     if old and files.can_write_in(folder):
         with writing(folder):
             old = None
@@ -186,10 +186,9 @@ class Writer(Gallery):
 
     def _without(self, gone: Collection[int]) -> tuple[list[Segment], dict[Segment, Ids]]:
         """The segments as they will be, and the ids in those that had to be written anew."""
-        kept, written, sorted_ids = [], dict[Segment, Ids](), sorted(gone)
+        kept, written, unwanted = [], dict[Segment, Ids](), np.array(sorted(gone), np.int64)
         last_ids = [segment.last_id for segment in self.segments]
-        touched = {bisect.bisect_left(last_ids, id) for id in sorted_ids}
-        unwanted = np.array(sorted_ids)
+        touched = set(np.searchsorted(last_ids, unwanted).tolist())
         for index, segment in enumerate(self.segments):
             if index not in touched:
                 kept.append(segment)
